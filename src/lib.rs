@@ -43,6 +43,8 @@ mod rules;
 #[cfg(feature = "video")]
 mod schedule;
 #[cfg(feature = "video")]
+mod service;
+#[cfg(feature = "video")]
 mod track;
 #[cfg(feature = "video")]
 #[doc(hidden)]

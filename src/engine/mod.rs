@@ -7,19 +7,14 @@ mod deployment;
 mod detector;
 mod fault;
 mod job;
-mod monitor;
 mod output;
 mod pin;
 mod pipeline;
 mod reader;
-mod roster;
 mod routing;
-mod saved;
 mod scene;
-mod service;
 mod shadow;
 mod sift;
-mod snapshots;
 mod status;
 mod story;
 pub(crate) mod survey;
@@ -28,15 +23,13 @@ mod tier;
 mod worker;
 
 pub use analyzer::Analyzer;
-pub(crate) use monitor::{Monitor, View};
 pub use output::{FrameReport, Output};
 pub use pipeline::Pipeline;
-pub use service::Service;
 pub use shadow::ShadowStatus;
 pub use sift::Rejected;
-pub(crate) use snapshots::{Jpeg, Snapshots};
 pub use status::{CameraState, CameraStatus, MoveCount, Reloads, Status, TierCounts, TierStatus};
 
+pub use super::service::Service;
 pub use crate::detect::{Info, disable_telemetry};
 pub use crate::ingest::Stop;
 
@@ -46,7 +39,7 @@ fn next_id() -> u64 {
     NEXT.fetch_add(1, std::sync::atomic::Ordering::Relaxed)
 }
 
-fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> anyhow::Result<std::thread::JoinHandle<()>> {
+pub(crate) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> anyhow::Result<std::thread::JoinHandle<()>> {
     use anyhow::Context;
     std::thread::Builder::new()
         .name(name.into())
@@ -55,7 +48,7 @@ fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> anyhow::Result<std
 }
 
 /// Runs `work`, turning a panic into an error so that it takes nothing else down.
-fn contained<T>(work: impl FnOnce() -> anyhow::Result<T>) -> anyhow::Result<T> {
+pub(crate) fn contained<T>(work: impl FnOnce() -> anyhow::Result<T>) -> anyhow::Result<T> {
     std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).unwrap_or_else(|panic| {
         let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
         Err(anyhow::anyhow!("internal error: {}", text.unwrap_or("unknown")))

@@ -7,7 +7,7 @@ use axum::extract::{Path, State};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 
-use crate::engine::{Jpeg, Service};
+use crate::service::{Jpeg, Service};
 
 pub(super) async fn of_track(State(service): State<Arc<Service>>, Path(file): Path<String>) -> Response {
     let track = file.strip_suffix(".jpg").and_then(|track| track.parse().ok());

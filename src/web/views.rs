@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Refusal, Web};
 use crate::config::Shapes;
-use crate::engine::View;
+use crate::service::View;
 
 const CANVAS_QUALITY: u8 = 80;
 

@@ -3,9 +3,10 @@
 use std::path::Path;
 
 /// A module may use those of later layers, and none of its own.
-const LAYERS: [&[&str]; 8] = [
+const LAYERS: [&[&str]; 9] = [
     &["cli"],
     &["web", "plan", "accept"],
+    &["service"],
     &["engine"],
     &["config"],
     &["ingest", "prepare", "schedule", "detect", "track", "rules", "deliver"],

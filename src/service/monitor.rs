@@ -9,8 +9,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use parking_lot::Mutex;
 use serde::Serialize;
 
-use super::{FrameReport, Rejected};
 use crate::draw::Sheet;
+use crate::engine::{FrameReport, Rejected};
 use crate::prepare::{Region, Resampler};
 use crate::types::{BBox, Counts, DetectionMessage, Event, Frame, Name, Rect, Size};
 

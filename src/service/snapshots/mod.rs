@@ -1,6 +1,6 @@
 //! The best picture of each track. The engine's threads only choose; one thread of its own encodes.
 
-mod album;
+mod cache;
 mod choose;
 
 use std::collections::HashMap;
@@ -9,16 +9,16 @@ use std::sync::Arc;
 use crossbeam_channel::{Receiver, Sender};
 use parking_lot::Mutex;
 
-pub use album::Jpeg;
+pub use cache::Jpeg;
 
-use super::FrameReport;
 use crate::config::SnapshotConfig;
 use crate::deliver::{CameraTopic, Delivery};
 use crate::draw::Sheet;
+use crate::engine::{FrameReport, contained, spawn};
 use crate::prepare::Resampler;
 use crate::telemetry::Repeats;
 use crate::types::{BBox, Frame, Name, Object, Rect, Size};
-use album::Album;
+use cache::PictureCache;
 use choose::{Chooser, View};
 
 /// Short, because a waiting frame is a buffer that its decoder lacks.
@@ -31,25 +31,25 @@ const SMALLEST_CROP: f32 = 128.0;
 const LARGEST: (u32, u32) = (384, 1920);
 
 pub struct Snapshots {
-    queue: Sender<Job>,
-    shared: Arc<Shared>,
+    queue: Sender<SnapshotRequest>,
+    store: Arc<SnapshotStore>,
 }
 
-struct Shared {
+struct SnapshotStore {
     delivery: Arc<Delivery>,
     /// Only cameras that take snapshots.
-    cameras: Mutex<HashMap<Name, Camera>>,
-    album: Mutex<Album>,
+    cameras: Mutex<HashMap<Name, CameraPictures>>,
+    cache: Mutex<PictureCache>,
     settings: Mutex<SnapshotConfig>,
 }
 
 #[derive(Default)]
-struct Camera {
+struct CameraPictures {
     chooser: Chooser,
     latest: Option<Jpeg>,
 }
 
-struct Job {
+struct SnapshotRequest {
     camera: Name,
     frame: Frame,
     views: Vec<View>,
@@ -59,17 +59,17 @@ struct Job {
 
 impl Snapshots {
     pub(super) fn start(delivery: Arc<Delivery>) -> anyhow::Result<Self> {
-        let (queue, jobs) = crossbeam_channel::bounded(QUEUE);
-        let (cameras, album, settings) = Default::default();
-        let shared = Arc::new(Shared { delivery, cameras, album, settings });
-        let encoder = shared.clone();
-        super::spawn("snapshots", move || encoder.encode_all(&jobs))?;
-        Ok(Self { queue, shared })
+        let (queue, requests) = crossbeam_channel::bounded(QUEUE);
+        let (cameras, cache, settings) = Default::default();
+        let store = Arc::new(SnapshotStore { delivery, cameras, cache, settings });
+        let encoder = store.clone();
+        spawn("snapshots", move || encoder.encode_all(&requests))?;
+        Ok(Self { queue, store })
     }
 
     pub(super) fn configure(&self, settings: &SnapshotConfig) {
-        self.shared.album.lock().set_quota((settings.max_megabytes * 1e6) as usize);
-        self.shared.settings.lock().clone_from(settings);
+        self.store.cache.lock().set_quota((settings.max_megabytes * 1e6) as usize);
+        self.store.settings.lock().clone_from(settings);
     }
 
     /// Never waits. A view that finds the queue full is offered again with the next frame.
@@ -77,14 +77,14 @@ impl Snapshots {
         if !config.snapshots || message.objects.is_empty() {
             return;
         }
-        let mut cameras = self.shared.cameras.lock();
+        let mut cameras = self.store.cameras.lock();
         let chooser = &mut cameras.entry(message.camera.clone()).or_default().chooser;
         let views = chooser.wanted(&message.objects, frame.size(), frame.stream_time);
         // The lock keeps other cameras from filling the queue in between.
         if !views.is_empty() && !self.queue.is_full() {
             chooser.taken(&views, frame.stream_time);
             let (boxes, crop) = (config.snapshot_boxes, config.snapshot_crop);
-            let _ = self.queue.try_send(Job {
+            let _ = self.queue.try_send(SnapshotRequest {
                 camera: message.camera.clone(),
                 frame: Frame::clone(frame),
                 views,
@@ -95,37 +95,37 @@ impl Snapshots {
     }
 
     pub(super) fn track_ended(&self, camera: &str, track: u64) {
-        if let Some(camera) = self.shared.cameras.lock().get_mut(camera) {
+        if let Some(camera) = self.store.cameras.lock().get_mut(camera) {
             camera.chooser.ended(track);
         }
     }
 
     /// Drops a camera's pictures, here and on the broker.
     pub(super) fn forget(&self, camera: &str) {
-        if self.shared.cameras.lock().remove(camera).is_some() {
-            self.shared.album.lock().remove(|known, _| known == camera);
+        if self.store.cameras.lock().remove(camera).is_some() {
+            self.store.cache.lock().remove(|known, _| known == camera);
         }
-        self.shared.delivery.retain(camera, CameraTopic::Snapshot, Vec::new());
+        self.store.delivery.retain(camera, CameraTopic::Snapshot, Vec::new());
     }
 
     pub fn of_track(&self, track: u64) -> Option<Jpeg> {
-        self.shared.album.lock().get(track)
+        self.store.cache.lock().get(track)
     }
 
     pub fn latest(&self, camera: &str) -> Option<Jpeg> {
-        self.shared.cameras.lock().get(camera)?.latest.clone()
+        self.store.cameras.lock().get(camera)?.latest.clone()
     }
 }
 
-impl Shared {
-    fn encode_all(&self, jobs: &Receiver<Job>) {
+impl SnapshotStore {
+    fn encode_all(&self, requests: &Receiver<SnapshotRequest>) {
         let (mut resampler, mut warnings) = (Resampler::default(), Repeats::default());
-        for job in jobs {
+        for request in requests {
             let quality = self.settings.lock().quality;
-            for view in &job.views {
-                match super::contained(|| Ok(job.draw(&view.object, &mut resampler)?.to_jpeg(quality)?)) {
-                    Ok(jpeg) => self.keep(&job.camera, view.track, jpeg),
-                    Err(error) => warnings.warn(format!("camera {}: no snapshot: {error:#}", job.camera)),
+            for view in &request.views {
+                match contained(|| Ok(request.draw(&view.object, &mut resampler)?.to_jpeg(quality)?)) {
+                    Ok(jpeg) => self.keep(&request.camera, view.track, jpeg),
+                    Err(error) => warnings.warn(format!("camera {}: no snapshot: {error:#}", request.camera)),
                 }
             }
         }
@@ -133,7 +133,7 @@ impl Shared {
 
     fn keep(&self, name: &Name, track: u64, jpeg: Vec<u8>) {
         let shared = Jpeg::from(&jpeg[..]);
-        self.album.lock().put(name.clone(), track, shared.clone());
+        self.cache.lock().put(name.clone(), track, shared.clone());
         // A camera that was removed meanwhile must not get its topic back.
         if let Some(camera) = self.cameras.lock().get_mut(name) {
             camera.latest = Some(shared);
@@ -142,7 +142,7 @@ impl Shared {
     }
 }
 
-impl Job {
+impl SnapshotRequest {
     fn draw(&self, object: &Object, resampler: &mut Resampler) -> anyhow::Result<Sheet> {
         let picture = self.frame.picture();
         let (area, largest) = match self.crop {

@@ -6,26 +6,26 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::output::{FrameReport, Output};
-use super::roster::Roster;
-use super::status::Reloads;
-use super::{Monitor, Pipeline, Snapshots, Status};
+use super::announcer::Announcer;
+use super::monitor::Monitor;
+use super::snapshots::Snapshots;
 use crate::config::{Config, ConfigFile};
 use crate::deliver::{Delivery, Stream, Switch};
+use crate::engine::{FrameReport, Output, Pipeline, Reloads, Status};
 use crate::types::{Counts, Event, EventKind};
 
 const TICK: Duration = Duration::from_millis(500);
 /// Lines' totals are saved this seldom, to spare SD cards.
 const SAVE_INTERVAL: Duration = Duration::from_secs(60);
 
-struct Sinks {
+struct ServiceOutput {
     delivery: Arc<Delivery>,
-    roster: Roster,
+    announcer: Announcer,
     snapshots: Snapshots,
     monitor: Monitor,
 }
 
-impl Output for Sinks {
+impl Output for ServiceOutput {
     fn frame(&self, report: &FrameReport) {
         if report.newsworthy {
             self.delivery.detections(report.message);
@@ -43,15 +43,15 @@ impl Output for Sinks {
     }
 
     fn counts(&self, camera: &str, counts: &Counts) {
-        self.roster.counts(camera, counts);
+        self.announcer.counts(camera, counts);
     }
 
     fn saved_counts(&self, camera: &str) -> Counts {
-        self.roster.saved_counts(camera)
+        self.announcer.saved_counts(camera)
     }
 
     fn is_switched_off(&self, camera: &str) -> bool {
-        self.roster.is_switched_off(camera)
+        self.announcer.is_switched_off(camera)
     }
 
     fn highest_track(&self) -> u64 {
@@ -78,7 +78,7 @@ impl Output for Sinks {
 
 pub struct Service {
     pub pipeline: Pipeline,
-    sinks: Arc<Sinks>,
+    output: Arc<ServiceOutput>,
     config: Mutex<Arc<Config>>,
     /// Held while settings or switches change.
     changing: Mutex<()>,
@@ -97,21 +97,21 @@ impl Service {
         runtime: tokio::runtime::Handle,
     ) -> anyhow::Result<Arc<Self>> {
         let delivery = Arc::new(Delivery::start(&config.delivery(printed), runtime)?);
-        let (roster, switches) = (Roster::new(delivery.clone()), delivery.switches());
-        roster.open(config)?;
+        let (announcer, switches) = (Announcer::new(delivery.clone()), delivery.switches());
+        announcer.open(config)?;
         // Before any camera is online, so that a crash is never taken for a clean stop.
-        roster.save();
-        let sinks = Arc::new(Sinks {
+        announcer.save();
+        let output = Arc::new(ServiceOutput {
             snapshots: Snapshots::start(delivery.clone())?,
             monitor: Monitor::default(),
-            roster,
+            announcer,
             delivery,
         });
-        sinks.snapshots.configure(&config.snapshots);
+        output.snapshots.configure(&config.snapshots);
         let service = Arc::new(Self {
             changing: Mutex::default(),
-            pipeline: Pipeline::new(sinks.clone())?,
-            sinks,
+            pipeline: Pipeline::new(output.clone())?,
+            output,
             config: Mutex::new(Arc::new(config.clone())),
             printed,
             started: Instant::now(),
@@ -119,16 +119,16 @@ impl Service {
             reloads: Mutex::default(),
         });
         let kept = Arc::downgrade(&service);
-        super::spawn("state", move || keep_state(&kept, &switches))?;
+        crate::engine::spawn("state", move || keep_state(&kept, &switches))?;
         Ok(service)
     }
 
     pub(crate) fn snapshots(&self) -> &Snapshots {
-        &self.sinks.snapshots
+        &self.output.snapshots
     }
 
     pub(crate) fn monitor(&self) -> &Monitor {
-        &self.sinks.monitor
+        &self.output.monitor
     }
 
     pub fn config(&self) -> Arc<Config> {
@@ -153,18 +153,18 @@ impl Service {
     /// After an error the old settings are still running.
     pub fn apply(&self, config: &Config) -> anyhow::Result<()> {
         let _changing = self.changing.lock();
-        let Sinks { delivery, roster, snapshots, .. } = &*self.sinks;
+        let ServiceOutput { delivery, announcer, snapshots, .. } = &*self.output;
         delivery.reconfigure(&config.delivery(self.printed))?;
-        if let Err(error) = roster.open(config).and_then(|()| self.pipeline.apply(config)) {
+        if let Err(error) = announcer.open(config).and_then(|()| self.pipeline.apply(config)) {
             delivery.reconfigure(&self.config().delivery(self.printed))?;
-            roster.open(&self.config())?;
+            announcer.open(&self.config())?;
             return Err(error);
         }
         let config = Arc::new(config.clone());
         snapshots.configure(&config.snapshots);
         config.cameras.iter().filter(|(_, camera)| !camera.snapshots).for_each(|(name, _)| snapshots.forget(name));
-        roster.announce(&config);
-        roster.save();
+        announcer.announce(&config);
+        announcer.save();
         *self.config.lock() = config;
         Ok(())
     }
@@ -172,7 +172,7 @@ impl Service {
     /// Switches cameras on or off, for this run and the next. Other nodes' cameras are passed over.
     pub fn switch(&self, switches: impl IntoIterator<Item = Switch>) {
         let _changing = self.changing.lock();
-        let (config, roster) = (self.config(), &self.sinks.roster);
+        let (config, announcer) = (self.config(), &self.output.announcer);
         let last: BTreeMap<_, _> = switches.into_iter().map(|switch| (switch.camera, switch.on)).collect();
         let mut changes = Vec::new();
         for (name, on) in &last {
@@ -180,8 +180,8 @@ impl Service {
                 Some(camera) if *on && !camera.enabled => {
                     tracing::warn!("camera {name} stays off: its config says `enabled = false`");
                 }
-                Some(camera) if camera.enabled && *on == roster.is_switched_off(name) => {
-                    roster.switch(name, *on);
+                Some(camera) if camera.enabled && *on == announcer.is_switched_off(name) => {
+                    announcer.switch(name, *on);
                     changes.push((name, camera, *on));
                 }
                 _ => {}
@@ -189,12 +189,12 @@ impl Service {
         }
         if !changes.is_empty() {
             // Before the state is announced, so that no crash undoes what a subscriber has seen.
-            roster.save();
+            announcer.save();
         }
         for (name, camera, on) in changes {
             tracing::info!("camera {name}: switched {}", if on { "on" } else { "off" });
             self.pipeline.set_enabled(name, on);
-            roster.announce_switch(name, camera);
+            announcer.announce_switch(name, camera);
         }
     }
 
@@ -202,9 +202,9 @@ impl Service {
         let mut status = self.pipeline.status();
         (status.node, status.shard) = (self.config().node_name(), self.config().shard);
         status.uptime_seconds = self.started.elapsed().as_secs();
-        status.delivery = self.sinks.delivery.status();
+        status.delivery = self.output.delivery.status();
         status.degraded.extend(status.delivery.outbox.degraded.clone());
-        status.degraded.extend(self.sinks.roster.trouble());
+        status.degraded.extend(self.output.announcer.trouble());
         status.reloads = self.reloads.lock().clone();
         status.degraded.extend(
             status
@@ -219,9 +219,9 @@ impl Service {
     /// Takes at most about four seconds.
     pub fn shutdown(&self) {
         self.pipeline.shutdown();
-        self.sinks.roster.save();
-        self.sinks.delivery.shutdown(Duration::from_secs(2));
-        self.sinks.roster.sign_off();
+        self.output.announcer.save();
+        self.output.delivery.shutdown(Duration::from_secs(2));
+        self.output.announcer.sign_off();
     }
 }
 
@@ -237,9 +237,9 @@ fn keep_state(service: &Weak<Service>, switches: &crossbeam_channel::Receiver<Sw
             std::thread::sleep(TICK);
         }
         // Halfway through a reload, a new camera would look like a removed one.
-        let removed = service.changing.try_lock().is_some_and(|_changing| service.sinks.roster.finish_removals());
+        let removed = service.changing.try_lock().is_some_and(|_changing| service.output.announcer.finish_removals());
         if removed || last_save.elapsed() >= SAVE_INTERVAL {
-            service.sinks.roster.save();
+            service.output.announcer.save();
             last_save = Instant::now();
         }
     }

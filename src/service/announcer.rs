@@ -6,16 +6,16 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use parking_lot::Mutex;
 
-use super::saved::{Saved, StateFile};
+use super::state_file::{SavedState, StateFile};
 use crate::config::{CameraConfig, Config};
 use crate::deliver::{CameraTopic, Delivery, Device, device_id, on_or_off};
 use crate::telemetry::Repeats;
 use crate::types::{Counts, Name};
 
-pub(super) struct Roster {
+pub(super) struct Announcer {
     delivery: Arc<Delivery>,
     /// Taken on the engine's threads, so never held across a write to disk.
-    saved: Mutex<Saved>,
+    saved: Mutex<SavedState>,
     /// `None` with no broker and no webhook.
     file: Mutex<Option<StateFile>>,
     trouble: Mutex<(Option<String>, Repeats)>,
@@ -25,7 +25,7 @@ pub(super) struct Roster {
     in_doubt: AtomicBool,
 }
 
-impl Roster {
+impl Announcer {
     pub fn new(delivery: Arc<Delivery>) -> Self {
         let (saved, file, trouble, removing, in_doubt) = Default::default();
         Self { delivery, saved, file, trouble, removing, in_doubt }
@@ -85,7 +85,7 @@ impl Roster {
             told.extend(device.platforms());
         }
         // The topics of a camera that has moved to another shard are that node's now, and must not be cleared.
-        let Saved { cameras, devices: told, .. } = &mut *saved;
+        let SavedState { cameras, devices: told, .. } = &mut *saved;
         for name in cameras.keys().filter(|name| config.elsewhere.contains(*name)) {
             config.mqtt.iter().for_each(|mqtt| drop(told.remove(&device_id(mqtt.prefix(), name))));
             if self.in_doubt.load(SeqCst) {

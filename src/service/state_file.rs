@@ -13,7 +13,7 @@ use crate::types::{Crossings, Name};
 const VERSION: u64 = 1;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Saved {
+pub(super) struct SavedState {
     /// Every camera that has topics on the broker.
     pub cameras: BTreeMap<Name, SavedCamera>,
     /// What Home Assistant was told, by device id.
@@ -39,7 +39,7 @@ struct Versioned<T> {
 pub(super) struct StateFile {
     pub folder: PathBuf,
     /// What the file holds.
-    pub written: Saved,
+    pub written: SavedState,
     /// Why it could not be read. Such a file is never overwritten.
     pub unreadable: Option<String>,
 }
@@ -47,7 +47,7 @@ pub(super) struct StateFile {
 impl StateFile {
     /// Fails only for a newer format: a bad disk must not stop the cameras.
     pub fn open(folder: &Path) -> anyhow::Result<Self> {
-        let mut file = Self { folder: folder.into(), written: Saved::default(), unreadable: None };
+        let mut file = Self { folder: folder.into(), written: SavedState::default(), unreadable: None };
         let path = file.path();
         let bytes = match std::fs::read(&path) {
             Ok(bytes) => bytes,
@@ -61,7 +61,7 @@ impl StateFile {
                 path.display()
             );
         }
-        match serde_json::from_slice::<Versioned<Saved>>(&bytes) {
+        match serde_json::from_slice::<Versioned<SavedState>>(&bytes) {
             Ok(saved) => file.written = saved.content,
             Err(damage) => {
                 let aside = folder.join(format!("state.damaged-{}.json", ulid::Ulid::generate()));
@@ -86,7 +86,7 @@ impl StateFile {
     }
 
     /// After a power cut the file is whole, old or new. Nothing is written if nothing changed.
-    pub fn write(&mut self, saved: Saved) -> anyhow::Result<()> {
+    pub fn write(&mut self, saved: SavedState) -> anyhow::Result<()> {
         if let Some(why) = &self.unreadable {
             anyhow::bail!("{why}");
         }
@@ -118,8 +118,10 @@ mod tests {
     fn state_comes_back_and_is_written_only_when_it_changed() {
         let folder = tempfile::tempdir().unwrap();
         let lines = [("kerb".into(), Crossings { forward: 3, backward: 4 })].into();
-        let saved =
-            Saved { cameras: [("gate".into(), SavedCamera { switched_off: true, lines })].into(), ..Saved::default() };
+        let saved = SavedState {
+            cameras: [("gate".into(), SavedCamera { switched_off: true, lines })].into(),
+            ..SavedState::default()
+        };
         StateFile::open(folder.path()).unwrap().write(saved.clone()).unwrap();
         let mut file = StateFile::open(folder.path()).unwrap();
         assert_eq!(file.written, saved);
@@ -137,7 +139,7 @@ mod tests {
         assert!(path.exists());
         for damaged in ["", r#"{"version": 1, "cam"#, r#"{"version": 1, "cameras": 7}"#] {
             std::fs::write(&path, damaged).unwrap();
-            assert_eq!(StateFile::open(folder.path()).unwrap().written, Saved::default());
+            assert_eq!(StateFile::open(folder.path()).unwrap().written, SavedState::default());
         }
         assert_eq!((path.exists(), folder.path().read_dir().unwrap().count()), (false, 3));
     }

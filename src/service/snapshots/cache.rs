@@ -8,14 +8,14 @@ use crate::types::Name;
 pub type Jpeg = Arc<[u8]>;
 
 #[derive(Default)]
-pub struct Album {
-    /// Camera, track and picture, oldest first.
+pub struct PictureCache {
+    /// CameraPictures, track and picture, oldest first.
     pictures: VecDeque<(Name, u64, Jpeg)>,
     bytes: usize,
     quota: usize,
 }
 
-impl Album {
+impl PictureCache {
     pub fn set_quota(&mut self, bytes: usize) {
         self.quota = bytes;
         self.trim();
@@ -56,12 +56,12 @@ mod tests {
 
     #[test]
     fn the_oldest_goes_and_a_replaced_picture_is_new_again() {
-        let mut album = Album::default();
-        album.set_quota(30);
-        [1, 2, 3, 1, 4].into_iter().for_each(|track| album.put("gate".into(), track, vec![0; 10].into()));
-        let kept = |album: &Album| (1..=4).filter(|&track| album.get(track).is_some()).collect::<Vec<_>>();
-        assert_eq!(kept(&album), [1, 3, 4]);
-        album.set_quota(19);
-        assert_eq!((kept(&album), album.bytes), (vec![4], 10));
+        let mut cache = PictureCache::default();
+        cache.set_quota(30);
+        [1, 2, 3, 1, 4].into_iter().for_each(|track| cache.put("gate".into(), track, vec![0; 10].into()));
+        let kept = |cache: &PictureCache| (1..=4).filter(|&track| cache.get(track).is_some()).collect::<Vec<_>>();
+        assert_eq!(kept(&cache), [1, 3, 4]);
+        cache.set_quota(19);
+        assert_eq!((kept(&cache), cache.bytes), (vec![4], 10));
     }
 }
