@@ -109,6 +109,10 @@ impl Camera {
         self.state.lock().config.clone()
     }
 
+    pub fn resume_saved(&self) {
+        self.state.lock().scene.resume_saved();
+    }
+
     pub fn reconfigure(&self, config: &CameraConfig) {
         let mut state = self.state.lock();
         if *state.config != *config {

@@ -68,18 +68,46 @@ impl Pipeline {
 
     /// Loads the models, then starts, stops or adjusts only the cameras that differ. After an error nothing has changed.
     pub fn apply(&self, config: &Config) -> anyhow::Result<()> {
+        self.apply_with(config, || Ok(()))
+    }
+
+    /// As [`Self::apply`], calling `before_commit` once the models are loaded and before anything changes.
+    pub(crate) fn apply_with(
+        &self,
+        config: &Config,
+        before_commit: impl FnOnce() -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
         let _changing = self.shared.changing.lock();
         let stages = stages(config, self.shared.deployment().tiers.is_empty());
         let Some((full, early)) = stages.split_last() else { return Ok(()) };
-        // What cannot start early is reported when the rest fails too.
-        early.iter().for_each(|stage| self.switch_to(stage).unwrap_or_default());
-        self.switch_to(full)
+        let mut before_commit = Some(before_commit);
+        for (stage, is_last) in early.iter().map(|stage| (stage, false)).chain([(full, true)]) {
+            let old = self.shared.deployment();
+            let new = match old.changed_to(stage) {
+                Ok(new) => Arc::new(new),
+                Err(error) if is_last => return Err(error),
+                Err(_) => continue,
+            };
+            if let Some(before_commit) = before_commit.take() {
+                before_commit().inspect_err(|_| new.close_all_but(&old))?;
+                self.resume_saved();
+            }
+            self.switch_to(stage, new)?;
+        }
+        Ok(())
     }
 
-    fn switch_to(&self, config: &Config) -> anyhow::Result<()> {
+    /// Raises the next track id and the lines' totals to what the output has saved.
+    pub(crate) fn resume_saved(&self) {
+        self.shared.last_track.fetch_max(self.shared.output.highest_track(), std::sync::atomic::Ordering::Relaxed);
+        for camera in self.shared.cameras() {
+            camera.resume_saved();
+        }
+    }
+
+    fn switch_to(&self, config: &Config, new: Arc<Deployment>) -> anyhow::Result<()> {
         let shared = &self.shared;
         let old = shared.deployment();
-        let new = Arc::new(old.changed_to(config)?);
         let must_stop = |name: &Name, now: &CameraConfig| {
             config.cameras.get(name).is_none_or(|next| (next.ingest(), next.enabled) != (now.ingest(), now.enabled))
         };

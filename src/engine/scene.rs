@@ -47,6 +47,17 @@ impl Scene {
         scene
     }
 
+    pub fn resume_saved(&mut self) {
+        let (saved, mut counts) = (self.output.saved_counts(&self.camera), self.story.counts());
+        for (name, total) in &mut counts.lines {
+            let saved = saved.lines.get(name).copied().unwrap_or_default();
+            total.forward = total.forward.max(saved.forward);
+            total.backward = total.backward.max(saved.backward);
+        }
+        self.story.rules.resume(&counts);
+        self.tell(Vec::new(), Utc(SystemTime::now()));
+    }
+
     /// What the gate needs to know about the tracks.
     pub fn hints(&self, now: StreamTime) -> Vec<Hint> {
         let tracker = &self.story.tracker;
