@@ -1,6 +1,6 @@
 //! Tries each sink once, beside a node that may be running. The outbox is not opened.
 
-use super::sink::Plan;
+use super::sink::SinkPlan;
 use super::{Settings, Stream};
 use crate::types::Event;
 
@@ -12,7 +12,7 @@ pub struct Trial {
 
 /// Reaches all sinks at once, and hands `event` to those that take events.
 pub async fn try_sinks(settings: &Settings, event: Option<&Event>) -> Vec<Trial> {
-    let start = |(sink, plan): (String, anyhow::Result<Plan>)| {
+    let start = |(sink, plan): (String, anyhow::Result<SinkPlan>)| {
         let event = event.cloned();
         let task = tokio::spawn(async move {
             let plan = plan?;
@@ -25,7 +25,7 @@ pub async fn try_sinks(settings: &Settings, event: Option<&Event>) -> Vec<Trial>
         (sink, task)
     };
     let mut trials = Vec::new();
-    for (sink, task) in Plan::each(settings).into_iter().map(start).collect::<Vec<_>>() {
+    for (sink, task) in SinkPlan::each(settings).into_iter().map(start).collect::<Vec<_>>() {
         trials.push(Trial { sink, outcome: task.await.unwrap_or_else(|error| Err(error.into())) });
     }
     trials

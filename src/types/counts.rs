@@ -24,3 +24,11 @@ pub struct Crossings {
     pub forward: u64,
     pub backward: u64,
 }
+
+impl Crossings {
+    /// Takes the higher total in each direction.
+    pub(crate) fn raise_to(&mut self, other: Self) {
+        self.forward = self.forward.max(other.forward);
+        self.backward = self.backward.max(other.backward);
+    }
+}

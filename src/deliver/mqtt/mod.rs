@@ -16,8 +16,8 @@ pub use visit::visit;
 
 use super::backoff::Backoff;
 use super::home_assistant::{BIRTH_TOPIC, device_id};
+use super::link::Link;
 use super::outbox::{Feed, Position, Row};
-use super::sink::Link;
 use super::tls::Tls;
 use super::{CameraTopic, MqttSettings, Switch, fresh, topic, topic_segment};
 use crate::telemetry::Repeats;

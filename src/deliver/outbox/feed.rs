@@ -5,18 +5,11 @@ use std::sync::Arc;
 
 use tokio::sync::oneshot;
 
-use super::store::Rejection;
-use super::{Position, Row, Shared};
-
-/// Answered by the writer as soon as there are events after `read`.
-pub struct Request {
-    pub key: String,
-    pub read: Position,
-    pub reply: oneshot::Sender<Vec<Row>>,
-}
+use super::mailbox::{Mailbox, ReadRequest};
+use super::row::{Position, RefusedRow, Row};
 
 pub struct Feed {
-    shared: Arc<Shared>,
+    mailbox: Arc<Mailbox>,
     key: String,
     read: Position,
     rows: VecDeque<Row>,
@@ -24,8 +17,8 @@ pub struct Feed {
 }
 
 impl Feed {
-    pub(super) fn new(shared: Arc<Shared>, key: String) -> Self {
-        Self { shared, key, read: Position::default(), rows: VecDeque::new(), asked: None }
+    pub(super) fn new(mailbox: Arc<Mailbox>, key: String) -> Self {
+        Self { mailbox, key, read: Position::default(), rows: VecDeque::new(), asked: None }
     }
 
     /// The event after the one returned last. Cancel safe.
@@ -39,8 +32,8 @@ impl Feed {
             }
             let asked = self.asked.get_or_insert_with(|| {
                 let (reply, asked) = oneshot::channel();
-                self.shared.state.lock().requests.push(Request { key: self.key.clone(), read: self.read, reply });
-                self.shared.wake.notify_one();
+                let request = ReadRequest { key: self.key.clone(), read: self.read, reply };
+                self.mailbox.tell(|state| state.reads.push(request));
                 asked
             });
             self.rows = asked.await.unwrap_or_default().into();
@@ -50,23 +43,23 @@ impl Feed {
 
     /// Goes back to the first event that is not done.
     pub fn rewind(&mut self) {
-        *self = Self::new(self.shared.clone(), std::mem::take(&mut self.key));
+        *self = Self::new(self.mailbox.clone(), std::mem::take(&mut self.key));
     }
 
     /// False once the event is done or evicted.
     pub fn is_waiting(&self, position: Position) -> bool {
-        self.shared.state.lock().ledger.is_waiting(&self.key, position)
+        self.mailbox.state.lock().ledger.is_waiting(&self.key, position)
     }
 
     /// The receiver has this event and all before it.
     pub fn done(&self, position: Position) {
-        self.shared.state.lock().ledger.done(&self.key, position);
+        self.mailbox.state.lock().ledger.done(&self.key, position);
     }
 
     /// Keeps `row` for the operator, and moves on.
     pub fn set_aside(&self, row: &Row, reason: String) {
-        let mut state = self.shared.state.lock();
-        state.rejections.push(Rejection { sink: self.key.clone(), reason, row: row.clone() });
+        let mut state = self.mailbox.state.lock();
+        state.inbox.refused.push(RefusedRow { sink: self.key.clone(), reason, row: row.clone() });
         state.ledger.done(&self.key, row.position);
     }
 }

@@ -2,26 +2,27 @@
 
 use std::collections::BTreeMap;
 
+use super::row::Position;
+
 /// A sink as the outbox knows it.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Reader {
+pub struct Recipient {
     /// The same across restarts. Its first word is the kind of sink.
     pub key: String,
     pub name: String,
 }
 
-/// An event's place in line. The default stands for "where the sink's cursor is".
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Position {
-    /// Numbering starts again whenever a file is opened; a position from before then means nothing.
-    pub(super) numbering: u32,
-    pub(super) seq: i64,
-}
-
 struct Cursor {
-    reader: Reader,
+    recipient: Recipient,
     done: i64,
     evicted: u64,
+}
+
+/// The cursor of a sink that has left the config.
+struct HeldCursor {
+    done: i64,
+    /// Another sink has taken over its backlog.
+    has_heir: bool,
 }
 
 #[derive(Default)]
@@ -30,59 +31,86 @@ pub struct Ledger {
     /// The last event that sinks may read.
     pub head: i64,
     pub evicted: u64,
+    /// The config may still fail to apply, so no backlog is given up for it.
+    pub provisional: bool,
     cursors: Vec<Cursor>,
+    /// By key. They keep their events while the config is provisional, or while no sink takes events.
+    held: BTreeMap<String, HeldCursor>,
 }
 
 impl Ledger {
-    pub fn set_readers(&mut self, readers: Vec<Reader>) {
+    pub fn set_recipients(&mut self, recipients: Vec<Recipient>) {
         let known = self.cursors();
-        self.place(readers, &known);
+        self.place(recipients, &known);
     }
 
     /// Goes on from a file that was just opened.
     pub fn restart(&mut self, head: i64, saved: &BTreeMap<String, i64>) {
         self.numbering += 1;
         self.head = head;
-        self.place(self.cursors.iter().map(|cursor| cursor.reader.clone()).collect(), saved);
+        self.place(self.cursors.iter().map(|cursor| cursor.recipient.clone()).collect(), saved);
+    }
+
+    /// The config has been applied.
+    pub fn confirm(&mut self) {
+        self.provisional = false;
+        self.release_held();
     }
 
     /// A new sink starts with the next event, unless it replaces one of its kind: a corrected URL loses nothing.
-    fn place(&mut self, readers: Vec<Reader>, known: &BTreeMap<String, i64>) {
-        let kind = |key: &str| key.split(' ').next().map(str::to_owned);
-        let gone: Vec<_> = known.iter().filter(|(key, _)| readers.iter().all(|reader| reader.key != **key)).collect();
-        for (key, done) in gone.iter().filter(|(_, done)| **done < self.head) {
-            let heir = readers.iter().find(|new| !known.contains_key(&new.key) && kind(&new.key) == kind(key));
-            let waiting = self.head - **done;
-            match heir {
-                Some(heir) => {
-                    tracing::info!("outbox: {} takes over {waiting} events from the sink before it", heir.name)
-                }
-                None => tracing::warn!("outbox: {waiting} events are given up, because their sink ({key}) was removed"),
+    fn place(&mut self, recipients: Vec<Recipient>, known: &BTreeMap<String, i64>) {
+        let mut held = BTreeMap::new();
+        for (key, done) in known.iter().filter(|(key, _)| recipients.iter().all(|kept| kept.key != **key)) {
+            let done = self.head.min(*done);
+            let heir = recipients.iter().find(|new| !known.contains_key(&new.key) && kind(&new.key) == kind(key));
+            if let Some(heir) = heir.filter(|_| done < self.head) {
+                tracing::info!("outbox: {} takes over {} events from the sink before it", heir.name, self.head - done);
             }
+            let has_heir = heir.is_some() || self.held.get(key).is_some_and(|cursor| cursor.has_heir);
+            held.insert(key.clone(), HeldCursor { done, has_heir });
         }
-        let cursors = readers.into_iter().map(|reader| {
-            let inherited = gone.iter().filter(|(key, _)| kind(key) == kind(&reader.key)).map(|(_, done)| *done).min();
-            let done = known.get(&reader.key).or(inherited).map_or(self.head, |done| self.head.min(*done));
-            Cursor { done, evicted: self.cursor(&reader.key).map_or(0, |cursor| cursor.evicted), reader }
+        let cursors = recipients.into_iter().map(|recipient| {
+            let of_its_kind = held.iter().filter(|(key, _)| kind(key) == kind(&recipient.key));
+            let inherited = of_its_kind.map(|(_, cursor)| cursor.done).min();
+            let done = known.get(&recipient.key).copied().or(inherited).map_or(self.head, |done| self.head.min(done));
+            Cursor { done, evicted: self.cursor(&recipient.key).map_or(0, |cursor| cursor.evicted), recipient }
         });
         self.cursors = cursors.collect();
+        self.held = held;
+        self.release_held();
     }
 
+    fn release_held(&mut self) {
+        if self.provisional || self.cursors.is_empty() {
+            return;
+        }
+        for (key, cursor) in std::mem::take(&mut self.held) {
+            let waiting = self.head - cursor.done;
+            if waiting > 0 && !cursor.has_heir {
+                tracing::warn!("outbox: {waiting} events are given up, because their sink ({key}) was removed");
+            }
+        }
+    }
+
+    /// What to save, by key.
     pub fn cursors(&self) -> BTreeMap<String, i64> {
-        self.cursors.iter().map(|cursor| (cursor.reader.key.clone(), cursor.done)).collect()
+        let held = self.held.iter().map(|(key, cursor)| (key.clone(), cursor.done));
+        self.cursors.iter().map(|cursor| (cursor.recipient.key.clone(), cursor.done)).chain(held).collect()
     }
 
     fn cursor(&self, key: &str) -> Option<&Cursor> {
-        self.cursors.iter().find(|cursor| cursor.reader.key == key)
+        self.cursors.iter().find(|cursor| cursor.recipient.key == key)
     }
 
-    /// Every sink is done with the events up to this one.
+    /// No sink needs the events up to this one.
     pub fn floor(&self) -> i64 {
-        self.cursors.iter().map(|cursor| cursor.done).min().unwrap_or(self.head)
+        let held = self.held.values().map(|cursor| cursor.done);
+        self.cursors.iter().map(|cursor| cursor.done).chain(held).min().unwrap_or(self.head)
     }
 
+    /// The backlog of the slowest sink that runs.
     pub fn waiting(&self) -> u64 {
-        self.head.abs_diff(self.floor())
+        self.cursors.iter().map(|cursor| self.head.abs_diff(cursor.done)).max().unwrap_or(0)
     }
 
     pub fn backlog_and_evicted(&self, key: &str) -> (u64, u64) {
@@ -102,7 +130,7 @@ impl Ledger {
 
     pub fn done(&mut self, key: &str, position: Position) {
         if position.numbering == self.numbering
-            && let Some(cursor) = self.cursors.iter_mut().find(|cursor| cursor.reader.key == key)
+            && let Some(cursor) = self.cursors.iter_mut().find(|cursor| cursor.recipient.key == key)
         {
             cursor.done = cursor.done.max(position.seq);
         }
@@ -114,6 +142,9 @@ impl Ledger {
         for cursor in self.cursors.iter_mut().filter(|cursor| cursor.done < seq) {
             cursor.evicted += seq.abs_diff(cursor.done);
             cursor.done = seq;
+        }
+        for cursor in self.held.values_mut() {
+            cursor.done = cursor.done.max(seq);
         }
         self.evicted += lost;
         lost
@@ -131,8 +162,14 @@ impl Ledger {
     /// Counts an event that never got a number.
     pub fn count_lost_to_all(&mut self) {
         self.evicted += 1;
-        self.cursors.iter_mut().for_each(|cursor| cursor.evicted += 1);
+        for cursor in &mut self.cursors {
+            cursor.evicted += 1;
+        }
     }
+}
+
+fn kind(key: &str) -> &str {
+    key.split_once(' ').map_or(key, |(kind, _)| kind)
 }
 
 #[cfg(test)]
@@ -141,7 +178,7 @@ mod tests {
 
     fn ledger(keys: &[&str], head: i64, saved: &[(&str, i64)]) -> Ledger {
         let mut ledger = Ledger::default();
-        ledger.set_readers(keys.iter().map(|&key| Reader { key: key.into(), name: key.into() }).collect());
+        ledger.set_recipients(keys.iter().map(|&key| Recipient { key: key.into(), name: key.into() }).collect());
         ledger.restart(head, &saved.iter().map(|&(key, done)| (key.into(), done)).collect());
         ledger
     }
@@ -150,6 +187,17 @@ mod tests {
     fn only_a_replacement_inherits_a_backlog() {
         let ledger = ledger(&["mqtt", "webhook a", "webhook c"], 10, &[("webhook a", 8), ("webhook b", 3)]);
         assert_eq!(ledger.cursors().into_values().collect::<Vec<_>>(), [10, 8, 3]);
+    }
+
+    #[test]
+    fn a_removed_sinks_backlog_is_held_until_a_config_with_other_sinks_is_confirmed() {
+        let mut ledger = ledger(&[], 10, &[("webhook a", 3)]);
+        assert_eq!((ledger.floor(), ledger.waiting()), (3, 0));
+        ledger.provisional = true;
+        ledger.set_recipients(vec![Recipient { key: "mqtt".into(), name: "mqtt".into() }]);
+        assert_eq!(ledger.cursors(), [("mqtt".into(), 10), ("webhook a".into(), 3)].into());
+        ledger.confirm();
+        assert_eq!((ledger.floor(), ledger.cursors().len()), (10, 1));
     }
 
     #[test]

@@ -10,6 +10,8 @@ use crate::types::{BBox, EndReason, Event, EventKind, Name, SCHEMA, StreamTime, 
 /// Camera and track id.
 pub type TrackKey = (Name, u64);
 
+pub type OpenTracks = BTreeMap<TrackKey, OpenTrack>;
+
 /// A track as its last event showed it.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct OpenTrack {
@@ -24,7 +26,7 @@ pub struct OpenTrack {
 
 #[derive(Default)]
 pub struct Tracks {
-    open: BTreeMap<TrackKey, OpenTrack>,
+    open: OpenTracks,
     unsaved: BTreeSet<TrackKey>,
     pub highest: u64,
 }
@@ -63,13 +65,26 @@ impl Tracks {
         self.unsaved.clear();
     }
 
+    /// Gives the open tracks up to another outbox. The next save removes them from this one's file.
+    pub fn hand_over(&mut self) -> OpenTracks {
+        self.unsaved.extend(self.open.keys().cloned());
+        std::mem::take(&mut self.open)
+    }
+
+    pub fn take_over(&mut self, mut tracks: OpenTracks) {
+        self.unsaved.extend(tracks.keys().cloned());
+        self.open.append(&mut tracks);
+    }
+
     /// The events that end the tracks found in a file. The next save replaces those with the tracks open now.
-    pub fn end_abandoned(&mut self, abandoned: &BTreeMap<TrackKey, OpenTrack>, now: Utc) -> Vec<Event> {
+    pub fn end_abandoned(&mut self, abandoned: &OpenTracks, now: Utc) -> Vec<Event> {
         self.unsaved.extend(abandoned.keys().chain(self.open.keys()).cloned());
         let mut occupancy = BTreeMap::<_, u32>::new();
         let mut last_seen = BTreeMap::<_, Duration>::new();
         for ((camera, _), track) in abandoned {
-            track.zones.keys().for_each(|zone| *occupancy.entry((camera, zone)).or_default() += 1);
+            for zone in track.zones.keys() {
+                *occupancy.entry((camera, zone)).or_default() += 1;
+            }
             let seen = last_seen.entry(camera).or_default();
             *seen = track.seen.max(*seen);
         }

@@ -1,17 +1,17 @@
 //! The outbox's thread: it groups commits, answers the sinks' reads, applies the quota and rides out disk faults.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::path::{Path, PathBuf};
+use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use super::feed::Request;
-use super::store::{self, Commit, FolderLock, Rejection, Store, StoreError};
-use super::tracks::Tracks;
-use super::{IN_MEMORY, Position, Row, Shared, State};
-use crate::deliver::to_json;
+use super::disk::OutboxDisk;
+use super::error::OutboxError;
+use super::journal::Journal;
+use super::mailbox::{AfterCommit, IN_MEMORY, Mailbox, ReadRequest};
+use super::row::{Position, unix_seconds};
 use crate::telemetry::Repeats;
-use crate::types::{Event, Utc};
+use crate::types::{Name, Utc};
 
 /// An event after a quiet spell is committed at once; those that follow within this time share a commit.
 const COMMIT_EVERY: Duration = Duration::from_millis(100);
@@ -21,46 +21,38 @@ const RETRY_DISK_AFTER: Duration = Duration::from_secs(5);
 const CHECK_AGE_EVERY: Duration = Duration::from_secs(60);
 const ROWS_A_READ: usize = 256;
 
-pub struct Writer {
-    folder: PathBuf,
-    shared: Arc<Shared>,
-    // Declared in this order so that the file is closed before the folder is freed.
-    store: Option<Store>,
-    lock: Option<FolderLock>,
-    /// Numbered and not on disk. Between rounds it is empty unless the disk fails.
-    unsaved: VecDeque<Row>,
-    numbering: u32,
-    head: i64,
-    tracks: Tracks,
-    rejections: Vec<Rejection>,
-    saved_cursors: BTreeMap<String, i64>,
+pub struct OutboxWriter {
+    mailbox: Arc<Mailbox>,
+    disk: OutboxDisk,
+    journal: Journal,
+    openings: u64,
+    has_had_events: bool,
     last_round: Instant,
     age_checked: Option<Instant>,
-    /// What is wrong with the disk, and when it last failed.
-    fault: Option<(String, Instant)>,
+    fault: Option<DiskFault>,
     warnings: Repeats,
 }
 
-impl Writer {
-    pub fn open(folder: &Path, shared: Arc<Shared>) -> anyhow::Result<Self> {
+struct DiskFault {
+    reason: String,
+    last_failed: Instant,
+}
+
+impl OutboxWriter {
+    pub fn open(folder: &Path, mailbox: Arc<Mailbox>) -> anyhow::Result<Self> {
         let mut writer = Self {
-            folder: folder.into(),
-            shared,
-            store: None,
-            lock: None,
-            unsaved: VecDeque::new(),
-            numbering: 0,
-            head: 0,
-            tracks: Tracks::default(),
-            rejections: Vec::new(),
-            saved_cursors: BTreeMap::new(),
+            mailbox,
+            disk: OutboxDisk::new(folder),
+            journal: Journal::default(),
+            openings: 0,
+            has_had_events: false,
             last_round: Instant::now(),
             age_checked: None,
             fault: None,
             warnings: Repeats::default(),
         };
         match writer.save() {
-            Err(error @ (StoreError::InUse | StoreError::Newer(_))) => {
+            Err(error @ (OutboxError::InUse | OutboxError::Newer { .. })) => {
                 anyhow::bail!("cannot use the outbox in {}: {error}", folder.display())
             }
             Err(error) => writer.fail(&error),
@@ -71,19 +63,27 @@ impl Writer {
     }
 
     pub fn run(mut self) {
-        let shared = self.shared.clone();
+        let mailbox = self.mailbox.clone();
         loop {
-            let mut state = shared.state.lock();
-            let ready: Vec<_> = std::iter::from_fn(|| answerable(&mut state)).collect();
-            let due = self.last_round + if state.inbox.is_empty() { TICK } else { COMMIT_EVERY };
+            let mut state = mailbox.state.lock();
+            let reads: Vec<_> = std::iter::from_fn(|| state.take_answerable()).collect();
+            let is_quiet = state.inbox.events.is_empty() && state.inbox.inherited_tracks.is_empty();
+            // With no event ahead of them, hooks have no commit to wait for.
+            let hooks =
+                if is_quiet && !state.paused { std::mem::take(&mut state.inbox.hooks) } else { BTreeMap::new() };
+            let since = if state.paused { Instant::now() } else { self.last_round };
+            let due = since + if is_quiet { TICK } else { COMMIT_EVERY };
             let closing = state.closing;
             let is_due = closing || Instant::now() >= due;
-            if ready.is_empty() && !is_due {
-                shared.wake.wait_until(&mut state, due);
+            if reads.is_empty() && hooks.is_empty() && !is_due {
+                mailbox.wake.wait_until(&mut state, due);
                 continue;
             }
             drop(state);
-            ready.into_iter().for_each(|(request, after)| self.answer(request, after));
+            self.run_hooks(hooks);
+            for (request, after) in reads {
+                self.answer(request, after);
+            }
             if is_due {
                 self.round(closing);
             }
@@ -91,111 +91,106 @@ impl Writer {
                 break;
             }
         }
-        if !self.unsaved.is_empty() {
-            tracing::error!("outbox: {} events are lost: they were neither sent nor saved", self.unsaved.len());
+        if !self.journal.unsaved.is_empty() {
+            tracing::error!("outbox: {} events are lost: they were neither sent nor saved", self.journal.unsaved.len());
         }
     }
 
     fn round(&mut self, closing: bool) {
-        let (events, overflow) = {
-            let mut state = self.shared.state.lock();
-            self.rejections.append(&mut state.rejections);
-            (std::mem::take(&mut state.inbox), std::mem::take(&mut state.overflow))
-        };
-        if overflow > 0 {
-            let lost = || format!(", so {overflow} events are lost");
+        let mut state = self.mailbox.state.lock();
+        if state.paused && !closing {
+            return;
+        }
+        let mut inbox = std::mem::take(&mut state.inbox);
+        let (parked, hands_over) = (state.parked, closing && state.hands_over);
+        drop(state);
+        if inbox.overflow > 0 {
+            let lost = || format!(", so {} events are lost", inbox.overflow);
             self.warnings.warn_about("outbox: the disk does not keep up".into(), lost);
         }
         // A round that only saves progress does not make the next event wait.
-        self.last_round = Instant::now() - if events.is_empty() { COMMIT_EVERY } else { Duration::ZERO };
-        for event in &events {
-            self.tracks.observe(event);
-            self.append(row(event));
+        self.last_round = Instant::now() - if inbox.events.is_empty() { COMMIT_EVERY } else { Duration::ZERO };
+        self.has_had_events |= !inbox.events.is_empty();
+        self.journal.record(&mut inbox);
+        if hands_over {
+            self.mailbox.state.lock().handed_over = self.journal.tracks.hand_over();
         }
-        if closing || self.fault.as_ref().is_none_or(|(_, failed)| failed.elapsed() >= RETRY_DISK_AFTER) {
+        let has_rested = self.fault.as_ref().is_none_or(|fault| fault.last_failed.elapsed() >= RETRY_DISK_AFTER);
+        if (closing || has_rested) && (!parked || self.disk.is_in_place()) {
             match self.save() {
                 Err(error) => self.fail(&error),
                 Ok(()) if self.fault.take().is_some() => tracing::info!("outbox: events are saved to disk again"),
                 Ok(()) => {}
             }
         }
-        self.publish(events.len());
+        self.publish(inbox.events.len());
+        self.run_hooks(inbox.hooks);
     }
 
-    fn append(&mut self, row: Row) {
-        self.head += 1;
-        self.unsaved.push_back(Row { position: Position { numbering: self.numbering, seq: self.head }, ..row });
+    fn run_hooks(&self, hooks: BTreeMap<Name, AfterCommit>) {
+        for hook in hooks.into_values() {
+            hook();
+            self.mailbox.state.lock().unfinished -= 1;
+        }
     }
 
-    fn save(&mut self) -> Result<(), StoreError> {
-        if self.store.is_none() {
-            self.open_store()?;
+    fn save(&mut self) -> Result<(), OutboxError> {
+        self.open_if_needed()?;
+        if self.journal.totals.has_changes() {
+            self.mailbox.state.lock().report.totals.clone_from(self.journal.totals.all());
         }
         self.apply_quota()?;
-        let (floor, cursors) = {
-            let state = self.shared.state.lock();
-            (state.ledger.floor(), state.ledger.cursors())
-        };
-        let (tracks, rejections) = (self.tracks.changes(), &self.rejections[..]);
-        let is_news = !(self.unsaved.is_empty() && tracks.is_empty() && rejections.is_empty());
-        if let Some(store) = &mut self.store
-            && (is_news || cursors != self.saved_cursors || self.fault.is_some())
+        let state = self.mailbox.state.lock();
+        let (floor, cursors) = (state.ledger.floor(), state.ledger.cursors());
+        drop(state);
+        let (commit, has_changes) = self.journal.next_commit(floor, &cursors);
+        if let Some(database) = self.disk.database_mut()
+            && (has_changes || self.fault.is_some())
         {
-            let (rows, head, highest_track) = (&*self.unsaved.make_contiguous(), self.head, self.tracks.highest);
-            let floor = if cursors.is_empty() { head } else { floor };
-            let commit = Commit { rows, floor, head, highest_track, cursors: &cursors, tracks, rejections };
-            store.commit(&commit).inspect_err(|_| store.shrink_log())?;
-            self.unsaved = VecDeque::new();
-            self.tracks.saved();
-            self.rejections.clear();
-            self.saved_cursors = cursors;
-        }
-        Ok(())
-    }
-
-    /// Takes up what the file holds. Events that waited in memory go behind it.
-    fn open_store(&mut self) -> Result<(), StoreError> {
-        if self.lock.is_none() {
-            self.lock = Some(FolderLock::take(&self.folder)?);
-        }
-        let (store, saved) = match Store::open(&self.folder) {
-            Err(error @ StoreError::Damaged(_)) => {
-                self.move_aside(&error)?;
-                Store::open(&self.folder)?
+            if let Err(error) = database.commit(&commit) {
+                database.shrink_log();
+                return Err(error);
             }
-            opened => opened?,
-        };
-        {
-            let ledger = &mut self.shared.state.lock().ledger;
-            ledger.restart(saved.head, &saved.cursors);
-            (self.numbering, self.head) = (ledger.numbering, saved.head);
+            self.journal.saved(cursors);
         }
-        if !saved.tracks.is_empty() {
-            tracing::info!("outbox: ending {} tracks that the last run left open", saved.tracks.len());
-        }
-        let ends = self.tracks.end_abandoned(&saved.tracks, Utc(SystemTime::now()));
-        for row in ends.iter().map(row).chain(std::mem::take(&mut self.unsaved)) {
-            self.append(row);
-        }
-        self.tracks.highest = self.tracks.highest.max(saved.highest_track);
-        (self.store, self.saved_cursors) = (Some(store), saved.cursors);
         Ok(())
     }
 
-    fn move_aside(&mut self, damage: &StoreError) -> Result<(), StoreError> {
-        self.store = None;
-        let kept = store::move_aside(&self.folder)?;
-        tracing::error!("outbox: {damage}; it is kept as {}, and its events are not sent", kept.display());
+    /// Opens the file, or puts it back if it was deleted.
+    fn open_if_needed(&mut self) -> Result<(), OutboxError> {
+        if self.disk.is_in_place() {
+            return Ok(());
+        }
+        if self.disk.database().is_none() {
+            let contents = self.disk.open()?;
+            if !contents.tracks.is_empty() {
+                tracing::info!("outbox: ending {} tracks that the last run left open", contents.tracks.len());
+            }
+            let mut state = self.mailbox.state.lock();
+            state.ledger.restart(contents.head, &contents.cursors);
+            let numbering = state.ledger.numbering;
+            drop(state);
+            self.journal.continue_from(contents, numbering, Utc(SystemTime::now()));
+        } else if let Some(other) = self.disk.restore()? {
+            self.journal.count_on_from(other);
+        }
+        self.openings += 1;
         Ok(())
     }
 
-    fn apply_quota(&mut self) -> Result<(), StoreError> {
-        let Some(store) = &self.store else { return Ok(()) };
-        let quota = self.shared.state.lock().quota.clone();
+    fn apply_quota(&mut self) -> Result<(), OutboxError> {
+        let Some(database) = self.disk.database() else { return Ok(()) };
+        let state = self.mailbox.state.lock();
+        // A start that may still fail must not evict by its quota. Once events come, the file needs its bound.
+        if state.ledger.provisional && !self.has_had_events {
+            return Ok(());
+        }
+        let quota = state.quota.clone();
+        drop(state);
         let max_bytes = (quota.max_megabytes * 1e6) as u64;
         let is_age_due =
             self.age_checked.is_none_or(|checked| checked.elapsed() >= CHECK_AGE_EVERY.min(quota.max_age.0));
-        if store.bytes <= max_bytes && !is_age_due {
+        if database.bytes <= max_bytes && !is_age_due {
             return Ok(());
         }
         let mut oldest = i64::MIN;
@@ -203,8 +198,8 @@ impl Writer {
             self.age_checked = Some(Instant::now());
             oldest = unix_seconds().saturating_sub_unsigned(quota.max_age.0.as_secs());
         }
-        let Some(last) = store.over_quota(max_bytes, oldest)? else { return Ok(()) };
-        let ledger = &mut self.shared.state.lock().ledger;
+        let Some(last) = database.over_quota(max_bytes, oldest)? else { return Ok(()) };
+        let ledger = &mut self.mailbox.state.lock().ledger;
         if ledger.evict_through(last) > 0 {
             let over = format!("outbox: over its quota of {} MB or {}", quota.max_megabytes, quota.max_age);
             let fix = "Bring the sink back, or raise `max_megabytes` or `max_age`";
@@ -214,35 +209,32 @@ impl Writer {
         Ok(())
     }
 
-    fn fail(&mut self, error: &StoreError) {
-        if matches!(error, StoreError::Damaged(_)) && self.store.is_some() {
+    fn fail(&mut self, error: &OutboxError) {
+        if matches!(error, OutboxError::Damaged(_)) && self.disk.database().is_some() {
             // If this fails, so does the next attempt to open the file, which reports it.
-            let _ = self.move_aside(error);
+            let _ = self.disk.give_up_damaged(error);
             // The events before those in memory went with the file.
-            let lost_through = self.unsaved.front().map_or(self.head, |row| row.position.seq - 1);
-            self.shared.state.lock().ledger.evict_through(lost_through);
+            let lost_through = self.journal.unsaved.front().map_or(self.journal.head, |row| row.position.seq - 1);
+            self.mailbox.state.lock().ledger.evict_through(lost_through);
         }
-        let fault = format!("cannot write to {}: {error}", self.folder.display());
+        let reason = format!("cannot write to {}: {error}", self.disk.folder.display());
         self.warnings.warn(format!(
-            "outbox: {fault}. Events are still sent, but wait in memory and would not survive a restart; \
+            "outbox: {reason}. Events are still sent, but wait in memory and would not survive a restart; \
              free some space, or set `state_dir` to a writable folder"
         ));
-        self.fault = Some((fault, Instant::now()));
+        self.fault = Some(DiskFault { reason, last_failed: Instant::now() });
     }
 
     /// Shows the sinks the `taken` new events, and bounds what stays in memory.
     fn publish(&mut self, taken: usize) {
-        self.rejections.drain(..self.rejections.len().saturating_sub(store::REJECTIONS_KEPT));
-        let mut state = self.shared.state.lock();
-        state.ledger.head = self.head;
-        state.untaken -= taken;
-        let floor = state.ledger.floor();
-        self.unsaved.drain(..self.unsaved.partition_point(|row| row.position.seq <= floor));
-        let excess = self.unsaved.len().saturating_sub(IN_MEMORY);
-        self.unsaved.drain(..excess).for_each(|row| state.ledger.evict_one(row.position.seq));
-        state.highest_track = self.tracks.highest;
-        state.status.bytes = self.store.as_ref().map_or(0, |store| store.bytes);
-        state.status.degraded = self.fault.as_ref().map(|(fault, _)| fault.clone());
+        let mut state = self.mailbox.state.lock();
+        state.ledger.head = self.journal.head;
+        state.unfinished -= taken;
+        let excess = self.journal.trim(&mut state.ledger);
+        state.report.highest_track = self.journal.tracks.highest;
+        state.report.openings = self.openings;
+        state.report.status.bytes = self.disk.database().map_or(0, |database| database.bytes);
+        state.report.status.degraded = self.fault.as_ref().map(|fault| fault.reason.clone());
         drop(state);
         if excess > 0 {
             let evicted = || format!(", so {excess} events are evicted");
@@ -250,13 +242,15 @@ impl Writer {
         }
     }
 
-    fn answer(&mut self, request: Request, after: i64) {
-        let first_unsaved = self.unsaved.partition_point(|row| row.position.seq <= after);
-        let is_in_memory = self.unsaved.get(first_unsaved).is_some_and(|row| row.position.seq == after + 1);
-        let store = self.store.as_ref().filter(|_| !is_in_memory);
-        let position = Position { numbering: self.numbering, seq: after };
-        let rows = match store.map_or(Ok(Vec::new()), |store| store.read(position, ROWS_A_READ)) {
-            Ok(rows) if rows.is_empty() => self.unsaved.range(first_unsaved..).take(ROWS_A_READ).cloned().collect(),
+    fn answer(&mut self, request: ReadRequest, after: i64) {
+        let first_unsaved = self.journal.unsaved.partition_point(|row| row.position.seq <= after);
+        let is_in_memory = self.journal.unsaved.get(first_unsaved).is_some_and(|row| row.position.seq == after + 1);
+        let database = self.disk.database().filter(|_| !is_in_memory);
+        let position = Position { numbering: self.journal.numbering, seq: after };
+        let rows = match database.map_or(Ok(Vec::new()), |database| database.read(position, ROWS_A_READ)) {
+            Ok(rows) if rows.is_empty() => {
+                self.journal.unsaved.range(first_unsaved..).take(ROWS_A_READ).cloned().collect()
+            }
             Ok(rows) => rows,
             Err(error) => {
                 self.fail(&error);
@@ -269,22 +263,4 @@ impl Writer {
         }
         let _ = request.reply.send(rows);
     }
-}
-
-/// Takes a request for which there are events, with the number after which they start.
-fn answerable(state: &mut State) -> Option<(Request, i64)> {
-    state.requests.retain(|request| !request.reply.is_closed());
-    let resume =
-        |(index, request): (usize, &Request)| Some((index, state.ledger.resume_after(&request.key, request.read)?));
-    let (index, after) = state.requests.iter().enumerate().find_map(resume)?;
-    Some((state.requests.remove(index), after))
-}
-
-fn row(event: &Event) -> Row {
-    let (id, camera) = (event.id.clone(), event.camera.clone());
-    Row { position: Position::default(), id, camera, json: to_json(event), stored: unix_seconds() }
-}
-
-fn unix_seconds() -> i64 {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs().cast_signed()
 }

@@ -17,8 +17,8 @@ pub use signature::Signer;
 
 use super::WebhookSettings;
 use super::backoff::Backoff;
+use super::link::Link;
 use super::outbox::Feed;
-use super::sink::Link;
 use super::tls::{self, Tls};
 use crate::types::Event;
 use answer::Answer;

@@ -1,5 +1,5 @@
 use serde_json::json;
-use watchpost::types::{EndReason, Span};
+use watchpost::types::{Crossings, Direction, EndReason, Span};
 
 use super::*;
 use crate::support::receiver::{Receiver, Reply};
@@ -149,4 +149,81 @@ fn a_folder_that_cannot_be_made_degrades_the_outbox_until_it_can() {
     receiver.answer(Reply::Status(200));
     let _delivery = start(&settings);
     expect_events(|| receiver.accepted(), 0..10);
+}
+
+#[test]
+fn files_that_are_deleted_or_replaced_are_written_again_with_the_backlog() {
+    let faults: [fn(&Path); 4] = [
+        |state| std::fs::remove_file(state.join("outbox.db")).unwrap(),
+        |state| std::fs::remove_file(state.join("outbox.db-wal")).unwrap(),
+        |state| std::fs::remove_file(state.join("outbox.lock")).unwrap(),
+        |state| {
+            std::fs::copy(state.join("outbox.db"), state.join("backup")).unwrap();
+            std::fs::rename(state.join("backup"), state.join("outbox.db")).unwrap();
+        },
+    ];
+    for fault in faults {
+        let (folder, receiver) = (tempfile::tempdir().unwrap(), failing_receiver());
+        let settings = settings(folder.path(), None, &[&receiver.url()]);
+        let delivery = start(&settings);
+        send(&delivery, 0..5);
+        eventually("a commit", || delivery.status().outbox.events == 5);
+        fault(folder.path());
+        send(&delivery, 5..10);
+        eventually("another commit", || delivery.status().outbox.events == 10);
+        assert_eq!(delivery.status().outbox.degraded, None);
+        assert!(refusal(&settings).contains("another watchpost"));
+
+        // A copy of the files is what a crash would leave.
+        let crashed = tempfile::tempdir().unwrap();
+        for name in ["outbox.db", "outbox.db-wal"] {
+            std::fs::copy(folder.path().join(name), crashed.path().join(name)).unwrap();
+        }
+        drop(delivery);
+        receiver.answer(Reply::Status(200));
+        let _delivery = start(&Settings { state_dir: crashed.path().into(), ..settings });
+        expect_events(|| receiver.accepted(), 0..10);
+    }
+}
+
+#[test]
+fn a_folder_that_cannot_be_made_again_degrades_the_outbox_until_it_can() {
+    let (folder, receiver) = (tempfile::tempdir().unwrap(), failing_receiver());
+    let at = |name| folder.path().join(name);
+    std::fs::create_dir(at("volume")).unwrap();
+    std::os::unix::fs::symlink(at("volume"), at("state")).unwrap();
+    let settings = settings(&at("state"), None, &[&receiver.url()]);
+    let delivery = start(&settings);
+    send(&delivery, 0..5);
+    eventually("a commit", || delivery.status().outbox.events == 5);
+
+    std::fs::rename(at("volume"), at("gone")).unwrap();
+    eventually("the loss is noticed", || delivery.status().outbox.degraded.is_some());
+    send(&delivery, 5..10);
+    std::fs::create_dir(at("volume")).unwrap();
+    eventually("the outbox recovers", || delivery.status().outbox.degraded.is_none());
+    drop(delivery);
+    receiver.answer(Reply::Status(200));
+    let _delivery = start(&settings);
+    expect_events(|| receiver.accepted(), 0..10);
+}
+
+#[test]
+fn a_file_without_the_totals_table_gets_them_from_its_backlog() {
+    let (folder, receiver) = (tempfile::tempdir().unwrap(), failing_receiver());
+    let settings = settings(folder.path(), None, &[&receiver.url()]);
+    let delivery = start(&settings);
+    for (direction, count) in [(Direction::Forward, 65), (Direction::Backward, 4), (Direction::Forward, 66)] {
+        delivery.event(&track_event(count, 1, EventKind::LineCross { line: "kerb".into(), direction, count }));
+    }
+    drop(delivery);
+    rusqlite::Connection::open(folder.path().join("outbox.db")).unwrap().execute_batch("DROP TABLE totals").unwrap();
+
+    // The second start finds the backlog gone.
+    receiver.answer(Reply::Status(200));
+    for _ in 0..2 {
+        let delivery = start(&settings);
+        assert_eq!(delivery.totals("gate"), [("kerb".into(), Crossings { forward: 66, backward: 4 })].into());
+        eventually("an empty outbox", || delivery.status().outbox.events == 0);
+    }
 }

@@ -1,18 +1,21 @@
 //! The SQLite file.
 
 use std::collections::BTreeMap;
-use std::fs::{File, TryLockError};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::time::Duration;
 
-use rusqlite::{Connection, ErrorCode, params};
+use rusqlite::{Connection, params};
 
+use super::contents::OutboxContents;
+use super::error::OutboxError;
+use super::folder::DATABASE;
+use super::row::{Position, RefusedRow, Row};
+use super::totals::LineKey;
 use super::tracks::{OpenTrack, TrackKey};
-use super::{Position, Row};
-use crate::deliver::{to_json, wait_until};
+use crate::deliver::json::to_json;
+use crate::types::Crossings;
 
-const FILE: &str = "outbox.db";
 const VERSION: i64 = 1;
 const SCHEMA: &str = "
     CREATE TABLE events (seq INTEGER PRIMARY KEY, id TEXT NOT NULL, camera TEXT NOT NULL, stored INTEGER NOT NULL,
@@ -22,56 +25,17 @@ const SCHEMA: &str = "
     CREATE TABLE rejected (number INTEGER PRIMARY KEY, sink TEXT NOT NULL, reason TEXT NOT NULL, json TEXT NOT NULL);
     CREATE TABLE counters (head INTEGER NOT NULL, highest_track INTEGER NOT NULL);
     INSERT INTO counters VALUES (0, 0);";
+/// Added to any file that lacks it. Builds that do not know the table pass over it, so the version stays.
+const TOTALS_TABLE: &str = "
+    CREATE TABLE IF NOT EXISTS totals (camera TEXT, line TEXT, forward INTEGER NOT NULL, backward INTEGER NOT NULL,
+                                       PRIMARY KEY (camera, line)) WITHOUT ROWID";
+/// More than this file has, so that none is compiled twice.
+const STATEMENTS_CACHED: usize = 32;
 pub const REJECTIONS_KEPT: usize = 1000;
 /// 2020. An earlier stamp comes from a clock that was not yet set, and says nothing of the event's age.
 const CLOCK_WAS_SET: i64 = 1_577_836_800;
 
-#[derive(Debug, thiserror::Error)]
-pub enum StoreError {
-    #[error("another watchpost is using it; stop that one, or give each its own `state_dir`")]
-    InUse,
-    #[error("its format is version {0} and this watchpost reads up to {VERSION}; upgrade, or move {FILE} away")]
-    Newer(i64),
-    #[error("{FILE} is damaged ({0})")]
-    Damaged(String),
-    #[error("{0}")]
-    Disk(String),
-}
-
-impl From<rusqlite::Error> for StoreError {
-    fn from(error: rusqlite::Error) -> Self {
-        use ErrorCode::{ConstraintViolation, DatabaseCorrupt, NotADatabase, Unknown};
-        match error.sqlite_error_code() {
-            // A missing table or a value of the wrong type is damage too.
-            None | Some(DatabaseCorrupt | NotADatabase | ConstraintViolation | Unknown) => {
-                Self::Damaged(error.to_string())
-            }
-            Some(_) => Self::Disk(error.to_string()),
-        }
-    }
-}
-
-impl From<std::io::Error> for StoreError {
-    fn from(error: std::io::Error) -> Self {
-        Self::Disk(error.to_string())
-    }
-}
-
-type Result<T> = std::result::Result<T, StoreError>;
-
-pub struct Rejection {
-    pub sink: String,
-    pub reason: String,
-    pub row: Row,
-}
-
-/// What the last process left.
-pub struct Saved {
-    pub head: i64,
-    pub highest_track: u64,
-    pub cursors: BTreeMap<String, i64>,
-    pub tracks: BTreeMap<TrackKey, OpenTrack>,
-}
+type Result<T> = std::result::Result<T, OutboxError>;
 
 /// One transaction.
 pub struct Commit<'a> {
@@ -82,50 +46,25 @@ pub struct Commit<'a> {
     pub highest_track: u64,
     pub cursors: &'a BTreeMap<String, i64>,
     pub tracks: Vec<(&'a TrackKey, Option<&'a OpenTrack>)>,
-    pub rejections: &'a [Rejection],
+    pub totals: Vec<(&'a LineKey, Option<&'a Crossings>)>,
+    pub rejections: &'a [RefusedRow],
 }
 
-/// Keeps other processes out of the folder. The kernel frees it when this one dies.
-pub struct FolderLock(File);
-
-impl FolderLock {
-    pub fn take(folder: &Path) -> Result<Self> {
-        std::fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-        let file = File::options().create(true).append(true).mode(0o600).open(folder.join("outbox.lock"))?;
-        // A predecessor may be on its way out.
-        let is_free = || !matches!(file.try_lock(), Err(TryLockError::WouldBlock));
-        if wait_until(Instant::now() + Duration::from_millis(500), is_free) {
-            Ok(Self(file))
-        } else {
-            Err(StoreError::InUse)
-        }
-    }
-}
-
-impl Drop for FolderLock {
-    fn drop(&mut self) {
-        // Closing is not enough while a child process still holds a copy of the descriptor.
-        let _ = self.0.unlock();
-    }
-}
-
-pub struct Store {
+pub struct Database {
     db: Connection,
     /// The size of the stored events' JSON.
     pub bytes: u64,
 }
 
-impl Store {
-    pub fn open(folder: &Path) -> Result<(Self, Saved)> {
-        let db = Connection::open(folder.join(FILE))?;
+impl Database {
+    pub fn open(folder: &Path) -> Result<(Self, OutboxContents)> {
+        let db = Connection::open(folder.join(DATABASE))?;
         db.busy_timeout(Duration::from_secs(1))?;
-        let version: i64 = db.query_row("PRAGMA user_version", [], |row| row.get(0))?;
-        if version > VERSION {
-            return Err(StoreError::Newer(version));
-        }
+        db.set_prepared_statement_cache_capacity(STATEMENTS_CACHED);
+        let version = known_version(&db)?;
         let verdict: String = db.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
         if verdict != "ok" {
-            return Err(StoreError::Damaged(verdict.replace('\n', " ")));
+            return Err(OutboxError::Damaged(verdict.replace('\n', " ")));
         }
         if version < VERSION {
             db.execute_batch("PRAGMA auto_vacuum = FULL")?;
@@ -135,27 +74,14 @@ impl Store {
         if version < VERSION {
             db.execute_batch(&format!("BEGIN; {SCHEMA} PRAGMA user_version = {VERSION}; COMMIT;"))?;
         }
-        let store = Self { bytes: bytes_through(&db, i64::MAX)?, db };
-        let saved = store.saved()?;
-        Ok((store, saved))
+        let contents = OutboxContents::read(&db)?;
+        Ok((Self { bytes: bytes_through(&db, i64::MAX)?, db }, contents))
     }
 
-    fn saved(&self) -> Result<Saved> {
-        let (head, highest_track): (i64, i64) =
-            self.db.query_row("SELECT head, highest_track FROM counters", [], |row| row.try_into())?;
-        let mut cursors = self.db.prepare("SELECT sink, done FROM cursors")?;
-        let cursors = cursors.query_map([], |row| row.try_into())?.collect::<rusqlite::Result<_>>()?;
-        let mut tracks = BTreeMap::new();
-        for row in self.db.prepare("SELECT camera, track, state FROM tracks")?.query_map([], |row| row.try_into())? {
-            let (camera, id, state): (String, i64, String) = row?;
-            match serde_json::from_str(&state) {
-                Ok(track) => drop(tracks.insert((camera.into(), id.cast_unsigned()), track)),
-                Err(error) => {
-                    tracing::warn!("outbox: track {id} of {camera} cannot be read, so it gets no end: {error}")
-                }
-            }
-        }
-        Ok(Saved { head, highest_track: highest_track.cast_unsigned(), cursors, tracks })
+    /// Writes all that is committed to a new file. This works also after the open file was deleted.
+    pub fn copy_to(&self, path: &Path) -> Result<()> {
+        self.db.execute("VACUUM INTO CAST(? AS TEXT)", [path.as_os_str().as_bytes()])?;
+        Ok(std::fs::File::open(path)?.sync_all()?)
     }
 
     pub fn commit(&mut self, commit: &Commit<'_>) -> Result<()> {
@@ -172,18 +98,9 @@ impl Store {
         for (sink, done) in commit.cursors {
             db.prepare_cached("INSERT INTO cursors VALUES (?, ?)")?.execute(params![sink, done])?;
         }
-        for ((camera, id), track) in &commit.tracks {
-            let (camera, id) = (&**camera, id.cast_signed());
-            match track.map(to_json) {
-                Some(state) => {
-                    db.prepare_cached("REPLACE INTO tracks VALUES (?, ?, ?)")?.execute((camera, id, state))?
-                }
-                None => {
-                    db.prepare_cached("DELETE FROM tracks WHERE camera = ? AND track = ?")?.execute((camera, id))?
-                }
-            };
-        }
-        for Rejection { sink, reason, row } in commit.rejections {
+        save_tracks(&db, &commit.tracks)?;
+        save_totals(&db, &commit.totals)?;
+        for RefusedRow { sink, reason, row } in commit.rejections {
             db.prepare_cached("INSERT INTO rejected VALUES (NULL, ?, ?, ?)")?.execute((sink, reason, &row.json))?;
             let last_to_go = db.last_insert_rowid() - REJECTIONS_KEPT as i64;
             db.prepare_cached("DELETE FROM rejected WHERE number <= ?")?.execute([last_to_go])?;
@@ -233,14 +150,35 @@ fn bytes_through(db: &Connection, seq: i64) -> Result<u64> {
     Ok(sum.query_row([seq], |row| row.get::<_, i64>(0))?.unsigned_abs())
 }
 
-/// Renames a damaged file, and its log with it. Returns the new path.
-pub fn move_aside(folder: &Path) -> Result<PathBuf> {
-    let name = format!("outbox.damaged-{}.db", ulid::Ulid::generate());
-    for ending in ["-wal", "-shm", ""] {
-        match std::fs::rename(folder.join(format!("{FILE}{ending}")), folder.join(format!("{name}{ending}"))) {
-            Err(error) if error.kind() != std::io::ErrorKind::NotFound => return Err(error.into()),
-            _ => {}
-        }
+/// The file's format, unless it is newer than this build knows.
+pub fn known_version(db: &Connection) -> Result<i64> {
+    let found = db.query_row("PRAGMA user_version", [], |row| row.get(0))?;
+    if found > VERSION { Err(OutboxError::Newer { found, known: VERSION }) } else { Ok(found) }
+}
+
+fn save_tracks(db: &Connection, changes: &[(&TrackKey, Option<&OpenTrack>)]) -> Result<()> {
+    for ((camera, id), track) in changes {
+        let (camera, id) = (&**camera, id.cast_signed());
+        match track.map(to_json) {
+            Some(state) => db.prepare_cached("REPLACE INTO tracks VALUES (?, ?, ?)")?.execute((camera, id, state))?,
+            None => db.prepare_cached("DELETE FROM tracks WHERE camera = ? AND track = ?")?.execute((camera, id))?,
+        };
     }
-    Ok(folder.join(name))
+    Ok(())
+}
+
+fn save_totals(db: &Connection, changes: &[(&LineKey, Option<&Crossings>)]) -> Result<()> {
+    // The table comes with a commit and not at the opening, so that a backlog on a full disk can still be read.
+    db.prepare_cached(TOTALS_TABLE)?.execute([])?;
+    for (key, total) in changes {
+        let (camera, line) = (&*key.camera, &*key.line);
+        match total {
+            Some(total) => {
+                let values = (camera, line, total.forward.cast_signed(), total.backward.cast_signed());
+                db.prepare_cached("REPLACE INTO totals VALUES (?, ?, ?, ?)")?.execute(values)?
+            }
+            None => db.prepare_cached("DELETE FROM totals WHERE camera = ? AND line = ?")?.execute((camera, line))?,
+        };
+    }
+    Ok(())
 }

@@ -1,0 +1,89 @@
+//! Reads what an earlier run left in the file, besides its events.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use rusqlite::{Connection, OpenFlags};
+use serde::Deserialize;
+
+use super::error::OutboxError;
+use super::folder::DATABASE;
+use super::totals::{LineKey, TotalsByLine};
+use super::tracks::OpenTracks;
+use crate::types::{Crossings, Name};
+
+pub struct OutboxContents {
+    pub head: i64,
+    pub highest_track: u64,
+    pub cursors: BTreeMap<String, i64>,
+    pub tracks: OpenTracks,
+    pub totals: TotalsByLine,
+}
+
+impl OutboxContents {
+    pub fn read(db: &Connection) -> Result<Self, OutboxError> {
+        let (head, highest_track): (i64, i64) =
+            db.query_row("SELECT head, highest_track FROM counters", [], |row| row.try_into())?;
+        let mut cursors = db.prepare("SELECT sink, done FROM cursors")?;
+        let cursors = cursors.query_map([], |row| row.try_into())?.collect::<rusqlite::Result<_>>()?;
+        let totals = if db.table_exists(None, "totals")? { read_totals(db)? } else { totals_in_backlog(db)? };
+        Ok(Self { head, highest_track: highest_track.cast_unsigned(), cursors, tracks: read_tracks(db)?, totals })
+    }
+}
+
+/// Opens the file in `folder` without changing it, and without the folder's lock.
+pub fn open_read_only(folder: &Path) -> rusqlite::Result<Connection> {
+    Connection::open_with_flags(folder.join(DATABASE), OpenFlags::SQLITE_OPEN_READ_ONLY)
+}
+
+/// The highest track id in an outbox that this process has not opened. It is 0 if there is none that can be read.
+pub fn stored_highest_track(folder: &Path) -> u64 {
+    let read = |db: Connection| db.query_row("SELECT highest_track FROM counters", [], |row| row.get(0));
+    open_read_only(folder).and_then(read).map_or(0, i64::cast_unsigned)
+}
+
+fn read_tracks(db: &Connection) -> Result<OpenTracks, OutboxError> {
+    let mut tracks = BTreeMap::new();
+    for row in db.prepare("SELECT camera, track, state FROM tracks")?.query_map([], |row| row.try_into())? {
+        let (camera, id, state): (String, i64, String) = row?;
+        match serde_json::from_str(&state) {
+            Ok(track) => drop(tracks.insert((camera.into(), id.cast_unsigned()), track)),
+            Err(error) => tracing::warn!("outbox: track {id} of {camera} cannot be read, so it gets no end: {error}"),
+        }
+    }
+    Ok(tracks)
+}
+
+fn read_totals(db: &Connection) -> Result<TotalsByLine, OutboxError> {
+    let mut totals = TotalsByLine::new();
+    for row in db.prepare("SELECT camera, line, forward, backward FROM totals")?.query_map([], |row| row.try_into())? {
+        let (camera, line, forward, backward): (String, String, i64, i64) = row?;
+        let total = Crossings { forward: forward.cast_unsigned(), backward: backward.cast_unsigned() };
+        totals.insert(LineKey { camera: camera.into(), line: line.into() }, total);
+    }
+    Ok(totals)
+}
+
+/// For a file from before the `totals` table: the last count of each line among the events that still wait.
+fn totals_in_backlog(db: &Connection) -> Result<TotalsByLine, OutboxError> {
+    #[derive(Deserialize)]
+    struct StoredCrossing {
+        camera: Name,
+        line: Name,
+        direction: String,
+        count: u64,
+    }
+
+    let mut totals = TotalsByLine::new();
+    let mut select = db.prepare("SELECT json FROM events WHERE instr(json, 'line.cross') ORDER BY seq")?;
+    for json in select.query_map([], |row| row.get::<_, String>(0))? {
+        let Ok(crossing) = serde_json::from_str::<StoredCrossing>(&json?) else { continue };
+        let total = totals.entry(LineKey { camera: crossing.camera, line: crossing.line }).or_default();
+        if crossing.direction == "forward" {
+            total.forward = crossing.count;
+        } else {
+            total.backward = crossing.count;
+        }
+    }
+    Ok(totals)
+}

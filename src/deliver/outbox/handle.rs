@@ -1,0 +1,149 @@
+//! The outbox as the rest of delivery uses it. Only opening and closing wait for the disk.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::thread::JoinHandle;
+use std::time::Instant;
+
+use anyhow::Context;
+
+use super::feed::Feed;
+use super::mailbox::{AfterCommit, IN_MEMORY, Mailbox, OutboxSetup, PushedEvent};
+use super::totals::LineKey;
+use super::writer::OutboxWriter;
+use crate::deliver::status::OutboxStatus;
+use crate::deliver::wait::wait_until;
+use crate::types::{Crossings, Event, Name};
+
+pub struct Outbox {
+    folder: PathBuf,
+    mailbox: Arc<Mailbox>,
+    writer: JoinHandle<()>,
+}
+
+impl Outbox {
+    /// Fails if another process has the folder or its format is newer. A failing disk only degrades the outbox.
+    /// A `provisional` one gives up no stored event for this setup until [`Self::confirm`].
+    pub fn open(folder: &Path, setup: OutboxSetup, provisional: bool) -> anyhow::Result<Self> {
+        let mailbox = Arc::new(Mailbox::default());
+        mailbox.tell(|state| {
+            state.ledger.provisional = provisional;
+            state.configure(setup);
+        });
+        let writer = OutboxWriter::open(folder, mailbox.clone())?;
+        let thread = std::thread::Builder::new().name("outbox".into());
+        let writer = thread.spawn(move || writer.run()).context("cannot start the outbox thread")?;
+        Ok(Self { folder: folder.into(), mailbox, writer })
+    }
+
+    pub fn is_in(&self, folder: &Path) -> bool {
+        self.folder == folder
+    }
+
+    pub fn configure(&self, setup: OutboxSetup) {
+        self.mailbox.tell(|state| state.configure(setup));
+    }
+
+    pub fn confirm(&self) {
+        self.mailbox.tell(|state| state.ledger.confirm());
+    }
+
+    /// Forgets the totals of every other line.
+    pub fn keep_totals_of(&self, lines: BTreeSet<LineKey>) {
+        self.mailbox.tell(|state| {
+            state.inbox.lines = Some(lines.clone());
+            state.configured_lines = Some(lines);
+        });
+    }
+
+    /// An event that is not for the sinks only counts towards its line's totals.
+    pub fn push(&self, event: Event, is_for_sinks: bool) {
+        let mut state = self.mailbox.state.lock();
+        if state.inbox.events.len() >= IN_MEMORY || state.closing {
+            state.inbox.overflow += 1;
+            state.ledger.count_lost_to_all();
+            return;
+        }
+        state.inbox.events.push(PushedEvent { event, is_for_sinks });
+        state.unfinished += 1;
+        if state.inbox.events.len() == 1 {
+            self.mailbox.wake.notify_one();
+        }
+    }
+
+    /// Runs `hook` once the events pushed so far are committed. It replaces the camera's hook that still waits.
+    pub fn after_commit(&self, camera: &str, hook: AfterCommit) {
+        self.mailbox.tell(|state| {
+            if !state.closing && state.inbox.hooks.insert(camera.into(), hook).is_none() {
+                state.unfinished += 1;
+            }
+        });
+    }
+
+    /// The events for the recipient with this key. For any other key it stays silent.
+    pub fn feed(&self, key: &str) -> Feed {
+        Feed::new(self.mailbox.clone(), key.into())
+    }
+
+    pub fn has_taken_all(&self) -> bool {
+        self.mailbox.state.lock().unfinished == 0
+    }
+
+    pub fn backlog_and_evicted(&self, key: &str) -> (u64, u64) {
+        self.mailbox.state.lock().ledger.backlog_and_evicted(key)
+    }
+
+    pub fn highest_track(&self) -> u64 {
+        self.mailbox.state.lock().report.highest_track
+    }
+
+    pub fn totals(&self, camera: &str) -> BTreeMap<Name, Crossings> {
+        let state = self.mailbox.state.lock();
+        let first = LineKey { camera: camera.into(), line: Name::default() };
+        let of_camera = state.report.totals.range(first..).take_while(|(key, _)| *key.camera == *camera);
+        // The writer forgets a removed line only in its next round.
+        let is_configured = |key: &LineKey| state.configured_lines.as_ref().is_none_or(|lines| lines.contains(key));
+        of_camera.filter(|(key, _)| is_configured(key)).map(|(key, total)| (key.line.clone(), *total)).collect()
+    }
+
+    pub fn openings(&self) -> u64 {
+        self.mailbox.state.lock().report.openings
+    }
+
+    pub fn status(&self) -> OutboxStatus {
+        let state = self.mailbox.state.lock();
+        OutboxStatus { events: state.ledger.waiting(), evicted: state.ledger.evicted, ..state.report.status.clone() }
+    }
+
+    /// Lets pushed events wait until [`Self::take_over_from`], because they may continue the other outbox's tracks.
+    pub fn pause(&self) {
+        self.mailbox.tell(|state| state.paused = true);
+    }
+
+    /// Closes `old` and goes on with its open tracks, so that after a crash this outbox ends them, and that one never.
+    pub fn take_over_from(&self, old: &Self, deadline: Instant) {
+        old.mailbox.tell(|state| state.hands_over = true);
+        old.close(deadline);
+        let tracks = std::mem::take(&mut old.mailbox.state.lock().handed_over);
+        self.mailbox.tell(|state| {
+            state.inbox.inherited_tracks = tracks;
+            state.paused = false;
+        });
+    }
+
+    /// Commits what is left and frees the folder.
+    pub fn close(&self, deadline: Instant) {
+        self.mailbox.tell(|state| state.closing = true);
+        if !wait_until(deadline, || self.writer.is_finished()) {
+            let folder = self.folder.display();
+            tracing::error!("outbox: the disk under {folder} does not answer; the last events may be lost");
+        }
+    }
+}
+
+impl Drop for Outbox {
+    fn drop(&mut self) {
+        self.mailbox.tell(|state| state.closing = true);
+    }
+}
