@@ -1,76 +1,29 @@
-//! Keeps the saved state, and what the broker is told about each camera, in step with the config.
+//! Keeps what the broker and Home Assistant are told about each camera in step with the config.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use parking_lot::Mutex;
 
-use super::state_file::{SavedState, StateFile};
+use super::state::{NodeState, StateInMemory};
 use crate::config::{CameraConfig, Config};
 use crate::deliver::{CameraTopic, Delivery, Device, device_id, on_or_off};
-use crate::telemetry::Repeats;
-use crate::types::{Counts, Name};
+use crate::types::Name;
 
 pub(super) struct Announcer {
     delivery: Arc<Delivery>,
-    /// Taken on the engine's threads, so never held across a write to disk.
-    saved: Mutex<SavedState>,
-    /// `None` with no broker and no webhook.
-    file: Mutex<Option<StateFile>>,
-    trouble: Mutex<(Option<String>, Repeats)>,
+    state: Arc<NodeState>,
     /// The config last announced, while the broker has yet to acknowledge what that removed.
     removing: Mutex<Option<Arc<Config>>>,
-    /// An earlier run may have left cameras marked online.
-    in_doubt: AtomicBool,
 }
 
 impl Announcer {
-    pub fn new(delivery: Arc<Delivery>) -> Self {
-        let (saved, file, trouble, removing, in_doubt) = Default::default();
-        Self { delivery, saved, file, trouble, removing, in_doubt }
-    }
-
-    /// Reads the state in `config`'s folder, if that is a new one. What this process already knows wins.
-    pub fn open(&self, config: &Config) -> anyhow::Result<()> {
-        let folder = (config.mqtt.is_some() || !config.webhooks.is_empty()).then(|| config.node.state_dir());
-        let mut file = self.file.lock();
-        if folder.as_ref() != file.as_ref().map(|file| &file.folder) {
-            *file = folder.as_deref().map(StateFile::open).transpose()?;
-            let mut found = file.as_ref().map(|file| file.written.clone()).unwrap_or_default();
-            self.in_doubt.store(!std::mem::take(&mut found.signed_off), SeqCst);
-            let mut saved = self.saved.lock();
-            found.cameras.append(&mut saved.cameras);
-            found.devices.append(&mut saved.devices);
-            *saved = found;
-        }
-        Ok(())
-    }
-
-    pub fn is_switched_off(&self, camera: &str) -> bool {
-        self.saved.lock().cameras.get(camera).is_some_and(|camera| camera.switched_off)
-    }
-
-    pub fn switch(&self, camera: &str, on: bool) {
-        self.saved.lock().cameras.entry(camera.into()).or_default().switched_off = !on;
-    }
-
-    pub fn saved_counts(&self, camera: &str) -> Counts {
-        let lines = self.saved.lock().cameras.get(camera).map(|camera| camera.lines.clone());
-        Counts { lines: lines.unwrap_or_default(), ..Counts::default() }
-    }
-
-    pub fn counts(&self, camera: &str, counts: &Counts) {
-        self.saved.lock().cameras.entry(camera.into()).or_default().lines.clone_from(&counts.lines);
-        // A subscriber cannot know how a model spells its labels.
-        let objects = counts.objects.iter().map(|(label, count)| (label.to_lowercase().into(), *count)).collect();
-        let json = serde_json::to_vec(&Counts { objects, ..counts.clone() }).unwrap_or_default();
-        self.delivery.retain(camera, CameraTopic::Counts, json);
-        self.delivery.retain(camera, CameraTopic::Occupancy, on_or_off(counts.total > 0).into());
+    pub fn new(delivery: Arc<Delivery>, state: Arc<NodeState>) -> Self {
+        Self { delivery, state, removing: Mutex::default() }
     }
 
     pub fn announce_switch(&self, camera: &str, config: &CameraConfig) {
-        let on = config.enabled && !self.is_switched_off(camera);
+        let on = config.enabled && !self.state.is_switched_off(camera);
         self.delivery.retain(camera, CameraTopic::Enabled, on_or_off(on).into());
     }
 
@@ -78,17 +31,19 @@ impl Announcer {
     pub fn announce(&self, config: &Arc<Config>) {
         let mut removing = self.removing.lock();
         let devices = devices(config);
-        let mut saved = self.saved.lock();
+        let mut memory = self.state.memory();
+        let StateInMemory { saved, in_doubt, .. } = &mut *memory;
         for device in devices.values() {
             let told = saved.devices.entry(device.id.clone()).or_default();
             self.delivery.retain_device(&device.id, device.payload(told));
             told.extend(device.platforms());
         }
         // The topics of a camera that has moved to another shard are that node's now, and must not be cleared.
-        let SavedState { cameras, devices: told, .. } = &mut *saved;
-        for name in cameras.keys().filter(|name| config.elsewhere.contains(*name)) {
-            config.mqtt.iter().for_each(|mqtt| drop(told.remove(&device_id(mqtt.prefix(), name))));
-            if self.in_doubt.load(SeqCst) {
+        for name in saved.cameras.keys().filter(|name| config.elsewhere.contains(*name)) {
+            if let Some(mqtt) = &config.mqtt {
+                saved.devices.remove(&device_id(mqtt.prefix(), name));
+            }
+            if *in_doubt {
                 self.delivery.hand_over(name);
             }
         }
@@ -99,7 +54,7 @@ impl Announcer {
         for name in saved.cameras.keys().filter(is_gone) {
             self.delivery.forget_camera(name);
         }
-        drop(saved);
+        drop(memory);
         for (name, camera) in &config.cameras {
             self.announce_switch(name, camera);
         }
@@ -113,10 +68,11 @@ impl Announcer {
         let Some(config) = removing.take_if(|config| config.mqtt.is_none() || self.delivery.removals_arrived()) else {
             return false;
         };
-        let mut saved = self.saved.lock();
+        let mut memory = self.state.memory();
+        let StateInMemory { saved, in_doubt, .. } = &mut *memory;
         saved.cameras.retain(|name, _| config.cameras.contains_key(name));
         if config.mqtt.is_some() {
-            self.in_doubt.store(false, SeqCst);
+            *in_doubt = false;
             saved.devices.clear();
             for (id, device) in devices(&config) {
                 self.delivery.retain_device(&id, device.payload(&BTreeMap::new()));
@@ -126,26 +82,10 @@ impl Announcer {
         true
     }
 
-    /// Call it after the sinks have stopped.
+    /// Records that the broker knows of the stop, if it does. Call it after the sinks have stopped.
     pub fn sign_off(&self) {
-        if !self.in_doubt.load(SeqCst) && self.delivery.is_signed_off() {
-            self.saved.lock().signed_off = true;
-            self.save();
-        }
-    }
-
-    pub fn save(&self) {
-        let mut file = self.file.lock();
-        let saved = self.saved.lock().clone();
-        let error = file.as_mut().and_then(|file| file.write(saved).err()).map(|error| format!("{error:#}"));
-        let (trouble, warnings) = &mut *self.trouble.lock();
-        error.iter().for_each(|error| warnings.warn(error.clone()));
-        *trouble = error;
-    }
-
-    /// Why the last save failed.
-    pub fn trouble(&self) -> Option<String> {
-        self.trouble.lock().0.clone()
+        let mut memory = self.state.memory();
+        memory.saved.signed_off = !memory.in_doubt && self.delivery.is_signed_off();
     }
 }
 
@@ -157,9 +97,15 @@ fn devices(config: &Config) -> BTreeMap<String, Device> {
         if camera.snapshots {
             device.add_snapshot();
         }
-        camera.labels.iter().flatten().for_each(|label| device.add_label(label));
-        camera.zones.keys().for_each(|zone| device.add_zone(zone));
-        camera.lines.keys().for_each(|line| device.add_line(line));
+        for label in camera.labels.iter().flatten() {
+            device.add_label(label);
+        }
+        for zone in camera.zones.keys() {
+            device.add_zone(zone);
+        }
+        for line in camera.lines.keys() {
+            device.add_line(line);
+        }
         (device.id.clone(), device)
     };
     config.cameras.iter().map(describe).collect()

@@ -2,9 +2,14 @@
 
 mod announcer;
 mod daemon;
+mod lifecycle;
 mod monitor;
+mod output;
 mod snapshots;
+mod state;
 mod state_file;
+mod track_ids;
+mod upkeep;
 
 pub use daemon::Service;
 pub(crate) use monitor::View;

@@ -1,13 +1,13 @@
 //! `state.json`: what a restart must not forget.
 
 use std::collections::BTreeMap;
-use std::io::{ErrorKind, Write};
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use serde::{Deserialize, Serialize};
 
-use crate::deliver::Platforms;
+use crate::deliver::{Platforms, create_state_folder};
 use crate::types::{Crossings, Name};
 
 const VERSION: u64 = 1;
@@ -29,6 +29,21 @@ pub(super) struct SavedCamera {
     pub lines: BTreeMap<Name, Crossings>,
 }
 
+impl SavedState {
+    /// Takes in what a file holds. Totals only rise; otherwise what this process already knows wins.
+    pub fn merge(&mut self, found: &Self) {
+        for (name, camera) in &found.cameras {
+            let known = self.cameras.entry(name.clone()).or_insert_with(|| camera.clone());
+            for (line, total) in &camera.lines {
+                known.lines.entry(line.clone()).or_default().raise_to(*total);
+            }
+        }
+        for (id, platforms) in &found.devices {
+            self.devices.entry(id.clone()).or_insert_with(|| platforms.clone());
+        }
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 struct Versioned<T> {
     version: u64,
@@ -41,7 +56,7 @@ pub(super) struct StateFile {
     /// What the file holds.
     pub written: SavedState,
     /// Why it could not be read. Such a file is never overwritten.
-    pub unreadable: Option<String>,
+    unreadable: Option<String>,
 }
 
 impl StateFile {
@@ -85,6 +100,25 @@ impl StateFile {
         self.folder.join("state.json")
     }
 
+    pub fn is_missing(&self) -> bool {
+        matches!(self.path().try_exists(), Ok(false))
+    }
+
+    /// Reads the file again, in case it was deleted or replaced. Returns whether it no longer holds what was written.
+    pub fn read_again(&mut self) -> anyhow::Result<bool> {
+        // Its switches were not in force at the start, so saving this run's would undo them.
+        if self.unreadable.is_some() && !self.is_missing() {
+            return Ok(false);
+        }
+        let now = Self::open(&self.folder)?;
+        if let Some(why) = now.unreadable {
+            anyhow::bail!(why);
+        }
+        let differs = now.written != self.written;
+        *self = now;
+        Ok(differs)
+    }
+
     /// After a power cut the file is whole, old or new. Nothing is written if nothing changed.
     pub fn write(&mut self, saved: SavedState) -> anyhow::Result<()> {
         if let Some(why) = &self.unreadable {
@@ -99,14 +133,8 @@ impl StateFile {
     }
 
     fn replace(&self, bytes: &[u8]) -> std::io::Result<()> {
-        std::fs::create_dir_all(&self.folder)?;
-        // A fixed name, so that crashes leave no litter.
-        let next = self.folder.join("state.json.next");
-        let mut file = std::fs::File::create(&next)?;
-        file.write_all(bytes)?;
-        file.sync_all()?;
-        std::fs::rename(next, self.path())?;
-        std::fs::File::open(&self.folder)?.sync_all()
+        create_state_folder(&self.folder)?;
+        crate::atomic_file::write(&self.path(), bytes)
     }
 }
 

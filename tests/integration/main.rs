@@ -24,5 +24,6 @@ mod scenes;
 mod schemas;
 mod shards;
 mod state;
+mod state_folder;
 mod support;
 mod tiers;

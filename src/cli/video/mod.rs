@@ -5,6 +5,7 @@ mod annotate;
 mod check;
 mod demo;
 mod doctor;
+mod listen;
 mod plan;
 mod probe;
 mod results;

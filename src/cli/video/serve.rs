@@ -1,19 +1,18 @@
 //! The service's life from start to exit: signals, reloads, HTTP and the supervisor's watchdog.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
 use crossbeam_channel::{Receiver, Sender};
 use sd_notify::NotifyState;
-use tokio::runtime::Runtime;
 
+use super::listen::HttpPort;
 use super::process::{self, Signal};
 use crate::config::{Config, Watched};
 use crate::deliver::Stream;
-use crate::engine::Service;
 use crate::resources::release_memory;
+use crate::service::Service;
 use crate::types::Span;
 
 const TICK: Duration = Duration::from_millis(250);
@@ -47,13 +46,15 @@ pub(super) fn serve(
     process::forward_signals(runtime, &wake)?;
     let service = Service::new(&config, printed, runtime.handle().clone())?;
     service.set_config_file(file.as_ref().map(Watched::file).cloned());
-    let mut http = Http { runtime, service: service.clone(), serving: None };
-    http.follow(&config)?;
+    let mut http = HttpPort::new(runtime, service.clone());
+    http.bind(&config)?;
+    http.serve();
     let (reload, reloads) = crossbeam_channel::bounded(1);
     // Loading a model can take minutes, and signals must be heard meanwhile.
-    std::thread::Builder::new().name("config".into()).spawn(move || match (http.service.apply(&config), file) {
+    let configured = service.clone();
+    std::thread::Builder::new().name("config".into()).spawn(move || match (configured.apply(&config), file) {
         (Err(error), _) => drop(wake.send(Wake::FailedToStart(error))),
-        (Ok(()), Some(file)) => follow_file(file, &reloads, &mut http),
+        (Ok(()), Some(file)) => follow_file(file, &reloads, &configured, &mut http),
         (Ok(()), None) => {}
     })?;
     let outcome = supervise(&service, &woken, &reload, duration);
@@ -72,62 +73,22 @@ fn shut_down(service: Arc<Service>) -> anyhow::Result<()> {
     finished.recv_timeout(STOP_LIMIT).ok().context("could not stop cleanly; the next start will end the open tracks")
 }
 
-fn follow_file(mut file: Watched, reloads: &Receiver<()>, http: &mut Http) {
+fn follow_file(mut file: Watched, reloads: &Receiver<()>, service: &Service, http: &mut HttpPort) {
     loop {
         match reloads.recv_timeout(FILE_POLL) {
             Err(error) if error.is_disconnected() => return,
             Err(_) if !file.has_changed() => continue,
             _ => {}
         }
-        let outcome = file.load().map_err(anyhow::Error::from).and_then(|config| {
-            http.service.apply(&config)?;
-            // The old address serves on if the new one cannot be had.
-            http.follow(&config).unwrap_or_else(|error| tracing::error!("{error:#}"));
-            Ok(())
-        });
+        let config = file.load().map_err(anyhow::Error::from);
+        let outcome = config.and_then(|config| service.apply_with(&config, || http.bind(&config)));
+        http.serve();
         match &outcome {
             Ok(()) => tracing::info!("reloaded {}", file.file().path.display()),
             Err(error) => tracing::error!("the reload failed, so the old settings stay: {error:#}"),
         }
-        http.service.note_reload(outcome.err().map(|error| format!("{error:#}")));
+        service.note_reload(outcome.err().map(|error| format!("{error:#}")));
         release_memory();
-    }
-}
-
-struct Http {
-    runtime: &'static Runtime,
-    service: Arc<Service>,
-    serving: Option<(SocketAddr, tokio::task::JoinHandle<()>)>,
-}
-
-impl Http {
-    /// Listens where `config` says.
-    fn follow(&mut self, config: &Config) -> anyhow::Result<()> {
-        let address = config.http.listen();
-        // The old socket must go first if it holds the port, or if it is open to the network and the token has gone.
-        let in_the_way =
-            |old: &SocketAddr| old.port() == address.port() || (!old.ip().is_loopback() && config.http.token.is_none());
-        if let Some((_, task)) = self.serving.take_if(|(old, _)| *old != address && in_the_way(old)) {
-            task.abort();
-            let _ = self.runtime.block_on(task);
-        }
-        if self.serving.as_ref().is_some_and(|(old, _)| *old == address) {
-            return Ok(());
-        }
-        match self.runtime.block_on(tokio::net::TcpListener::bind(address)) {
-            Ok(listener) => {
-                tracing::info!("listening on http://{}", listener.local_addr()?);
-                let task = self.runtime.spawn(crate::web::serve(listener, self.service.clone()));
-                self.serving.replace((address, task)).inspect(|(_, old)| old.abort());
-            }
-            Err(error) if config.http.listen.is_none() => {
-                tracing::warn!("no HTTP: cannot listen on {address}: {error}; set `listen` in [http]")
-            }
-            Err(error) => {
-                return Err(error).with_context(|| format!("cannot listen on {address}; change `listen` in [http]"));
-            }
-        }
-        Ok(())
     }
 }
 

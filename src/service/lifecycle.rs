@@ -1,0 +1,130 @@
+//! The service's start, reloads and stop.
+//!
+//! A config is prepared, then committed: everything that can fail comes before anything is swapped, stopped or deleted.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use super::announcer::Announcer;
+use super::daemon::Service;
+use super::monitor::Monitor;
+use super::output::ServiceOutput;
+use super::snapshots::Snapshots;
+use super::state::{NodeState, has_sinks};
+use super::track_ids::TrackIds;
+use super::upkeep;
+use crate::config::Config;
+use crate::deliver::{Delivery, LineKey, Stream};
+use crate::engine::Pipeline;
+
+/// How long the sinks get to send what is left.
+const LAST_SENDS: Duration = Duration::from_secs(2);
+
+impl Service {
+    /// Opens the outbox and the sinks. [`Self::apply`] then loads the models and starts the cameras.
+    /// Until that succeeds, the outbox keeps the backlog of sinks that `config` lacks.
+    pub fn new(
+        config: &Config,
+        printed: &'static [Stream],
+        runtime: tokio::runtime::Handle,
+    ) -> anyhow::Result<Arc<Self>> {
+        let delivery = Arc::new(Delivery::without_sinks(runtime));
+        let state = Arc::new(NodeState::new(delivery.clone()));
+        let output = Arc::new(ServiceOutput {
+            delivery: delivery.clone(),
+            state: state.clone(),
+            track_ids: TrackIds::default(),
+            snapshots: Snapshots::start(delivery.clone())?,
+            monitor: Monitor::default(),
+        });
+        change_output(&output, config, printed, || Ok(()))?;
+        let service = Arc::new(Self {
+            pipeline: Pipeline::new(output.clone())?,
+            output,
+            announcer: Announcer::new(delivery, state),
+            config: Mutex::new(Arc::new(config.clone())),
+            changing: Mutex::default(),
+            stopped: Mutex::default(),
+            printed,
+            started: Instant::now(),
+            config_file: Mutex::default(),
+            reloads: Mutex::default(),
+        });
+        upkeep::start(&service)?;
+        Ok(service)
+    }
+
+    /// After an error nothing has changed, and the old settings are still running.
+    pub fn apply(&self, config: &Config) -> anyhow::Result<()> {
+        self.apply_with(config, || Ok(()))
+    }
+
+    /// As [`Self::apply`], with a `last_step` of the caller's that may fail. In a reload, nothing fails after it.
+    pub(crate) fn apply_with(
+        &self,
+        config: &Config,
+        last_step: impl FnOnce() -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
+        let _changing = self.changing.lock();
+        let output = &*self.output;
+        self.pipeline.apply_with(config, || change_output(output, config, self.printed, last_step))?;
+
+        output.delivery.confirm();
+        output.delivery.keep_totals_of(lines_of(config));
+        // A line that came with this config may have totals in a folder that came with it too.
+        self.pipeline.resume_saved();
+        for (name, _) in config.cameras.iter().filter(|(_, camera)| !camera.snapshots) {
+            output.snapshots.forget(name);
+        }
+        let config = Arc::new(config.clone());
+        self.announcer.announce(&config);
+        output.state.save();
+        *self.config.lock() = config;
+        Ok(())
+    }
+
+    /// Takes at most about four seconds.
+    pub fn shutdown(&self) {
+        self.pipeline.shutdown();
+        self.output.delivery.shutdown(LAST_SENDS);
+        // After the last commit, because the saved totals follow the committed ones.
+        *self.stopped.lock() = true;
+        self.output.track_ids.close();
+        self.announcer.sign_off();
+        self.output.state.save();
+    }
+}
+
+/// Changes the sinks and the state folder to those of `config`, or changes nothing.
+fn change_output(
+    output: &ServiceOutput,
+    config: &Config,
+    printed: &[Stream],
+    last_step: impl FnOnce() -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
+    let settings = config.delivery(printed);
+    // First, because it locks the folder.
+    let sinks = output.delivery.prepare(&settings)?;
+    let state_file = output.state.prepare(config)?;
+    last_step()?;
+
+    output.state.commit(state_file);
+    sinks.commit();
+    // Before any camera is online, so that a crash is never taken for a clean stop.
+    output.state.save();
+    output.track_ids.follow(&settings.state_dir, has_sinks(config));
+    output.track_ids.resume(output.delivery.highest_track());
+    output.snapshots.configure(&config.snapshots);
+    Ok(())
+}
+
+fn lines_of(config: &Config) -> BTreeSet<LineKey> {
+    let mut lines = BTreeSet::new();
+    for (name, camera) in &config.cameras {
+        lines.extend(camera.lines.keys().map(|line| LineKey { camera: name.clone(), line: line.clone() }));
+    }
+    lines
+}

@@ -1,0 +1,75 @@
+//! Where the pipeline's results go in a running node.
+
+use std::sync::Arc;
+
+use super::monitor::Monitor;
+use super::snapshots::Snapshots;
+use super::state::NodeState;
+use super::track_ids::TrackIds;
+use crate::deliver::Delivery;
+use crate::engine::{FrameReport, Output};
+use crate::types::{Counts, Event, EventKind};
+
+pub(super) struct ServiceOutput {
+    pub delivery: Arc<Delivery>,
+    pub state: Arc<NodeState>,
+    pub track_ids: TrackIds,
+    pub snapshots: Snapshots,
+    pub monitor: Monitor,
+}
+
+impl Output for ServiceOutput {
+    fn frame(&self, report: &FrameReport) {
+        if report.newsworthy {
+            self.delivery.detections(report.message);
+        }
+        self.snapshots.offer(report);
+        self.monitor.frame(report);
+    }
+
+    fn event(&self, event: &Event) {
+        // A track's start comes before any frame that shows its id.
+        if let Some(subject) = &event.subject {
+            self.track_ids.mark_used(subject.track);
+        }
+        self.delivery.event(event);
+        self.monitor.event(event);
+        if let (EventKind::ObjectEnd { .. }, Some(subject)) = (&event.kind, &event.subject) {
+            self.snapshots.track_ended(&event.camera, subject.track);
+        }
+    }
+
+    fn counts(&self, camera: &str, counts: &Counts) {
+        self.state.counts(camera, counts);
+    }
+
+    fn saved_counts(&self, camera: &str) -> Counts {
+        self.state.saved_counts(camera)
+    }
+
+    fn is_switched_off(&self, camera: &str) -> bool {
+        self.state.is_switched_off(camera)
+    }
+
+    fn highest_track(&self) -> u64 {
+        self.track_ids.highest()
+    }
+
+    fn camera_added(&self, camera: &str) {
+        self.delivery.camera_status(camera, false);
+    }
+
+    fn camera_online(&self, camera: &str, online: bool) {
+        self.delivery.camera_status(camera, online);
+        if !online {
+            self.monitor.forget(camera);
+        }
+    }
+
+    fn camera_removed(&self, camera: &str) {
+        self.snapshots.forget(camera);
+        self.monitor.forget(camera);
+        self.state.camera_removed(camera);
+        self.delivery.forget_camera(camera);
+    }
+}

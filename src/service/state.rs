@@ -1,0 +1,163 @@
+//! The cameras' switches and totals in memory, kept in step with `state.json`.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use parking_lot::{Mutex, MutexGuard};
+
+use super::state_file::{SavedState, StateFile};
+use crate::config::Config;
+use crate::deliver::{CameraTopic, CameraTopics, Delivery, on_or_off};
+use crate::telemetry::Repeats;
+use crate::types::{Counts, Name};
+
+pub(super) struct NodeState {
+    delivery: Arc<Delivery>,
+    /// Taken on the pipeline's and the outbox's threads, so never held across a write to disk.
+    memory: Arc<Mutex<StateInMemory>>,
+    /// `None` with no broker and no webhook.
+    file: Mutex<Option<StateFile>>,
+    /// Why the last save failed.
+    trouble: Mutex<Option<String>>,
+    warnings: Mutex<Repeats>,
+}
+
+#[derive(Default)]
+pub(super) struct StateInMemory {
+    pub saved: SavedState,
+    /// An earlier run may have left cameras marked online.
+    pub in_doubt: bool,
+    /// The cameras that have reported counts and have not been removed since.
+    counting: BTreeSet<Name>,
+}
+
+/// What a new config means for `state.json`.
+pub(super) enum StateFileChange {
+    Keep,
+    Close,
+    Open(StateFile),
+}
+
+impl NodeState {
+    pub fn new(delivery: Arc<Delivery>) -> Self {
+        Self {
+            delivery,
+            memory: Arc::default(),
+            file: Mutex::default(),
+            trouble: Mutex::default(),
+            warnings: Mutex::default(),
+        }
+    }
+
+    pub fn memory(&self) -> MutexGuard<'_, StateInMemory> {
+        self.memory.lock()
+    }
+
+    /// Reads the file in `config`'s folder, if that is a new one.
+    pub fn prepare(&self, config: &Config) -> anyhow::Result<StateFileChange> {
+        let folder = config.node.state_dir();
+        if !has_sinks(config) {
+            Ok(StateFileChange::Close)
+        } else if self.file.lock().as_ref().is_some_and(|file| file.folder == folder) {
+            Ok(StateFileChange::Keep)
+        } else {
+            StateFile::open(&folder).map(StateFileChange::Open)
+        }
+    }
+
+    pub fn commit(&self, change: StateFileChange) {
+        let mut file = self.file.lock();
+        match change {
+            StateFileChange::Keep => {}
+            StateFileChange::Close => *file = None,
+            StateFileChange::Open(opened) => {
+                let mut memory = self.memory();
+                memory.in_doubt = !opened.written.signed_off;
+                memory.saved.merge(&opened.written);
+                *file = Some(opened);
+            }
+        }
+    }
+
+    pub fn is_switched_off(&self, camera: &str) -> bool {
+        self.memory().saved.cameras.get(camera).is_some_and(|camera| camera.switched_off)
+    }
+
+    pub fn switch(&self, camera: &str, on: bool) {
+        self.memory().saved.cameras.entry(camera.into()).or_default().switched_off = !on;
+    }
+
+    /// After a crash the outbox has the higher totals, and after the loss of the outbox `state.json` has.
+    pub fn saved_counts(&self, camera: &str) -> Counts {
+        let mut lines = self.delivery.totals(camera);
+        if let Some(saved) = self.memory().saved.cameras.get(camera) {
+            for (line, total) in &saved.lines {
+                lines.entry(line.clone()).or_default().raise_to(*total);
+            }
+        }
+        Counts { lines, ..Counts::default() }
+    }
+
+    /// Keeps and publishes `counts` once their events are committed, so that no crash takes back what was seen.
+    pub fn counts(&self, camera: &str, counts: &Counts) {
+        let name = Name::from(camera);
+        self.memory().counting.insert(name.clone());
+        let (memory, counts) = (self.memory.clone(), counts.clone());
+        self.delivery.after_commit(camera, move |topics| memory.lock().publish_counts(&name, counts, topics));
+    }
+
+    /// Call it before clearing the camera's topics, which counts that still wait must not bring back.
+    pub fn camera_removed(&self, camera: &str) {
+        self.memory().counting.remove(camera);
+    }
+
+    pub fn file_is_missing(&self) -> bool {
+        self.file.lock().as_ref().is_some_and(StateFile::is_missing)
+    }
+
+    /// Brings the file up to date. One that was put in its place is merged first.
+    pub fn save(&self) {
+        let mut file = self.file.lock();
+        let error = file.as_mut().and_then(|file| self.save_to(file).err()).map(|error| format!("{error:#}"));
+        if let Some(error) = &error {
+            self.warnings.lock().warn(error.clone());
+        }
+        *self.trouble.lock() = error;
+    }
+
+    fn save_to(&self, file: &mut StateFile) -> anyhow::Result<()> {
+        if file.read_again()? {
+            self.memory().saved.merge(&file.written);
+        }
+        let saved = self.memory().saved.clone();
+        file.write(saved)
+    }
+
+    /// Why the last save failed.
+    pub fn trouble(&self) -> Option<String> {
+        self.trouble.lock().clone()
+    }
+}
+
+impl StateInMemory {
+    fn publish_counts(&mut self, camera: &Name, mut counts: Counts, topics: &CameraTopics) {
+        if !self.counting.contains(camera) {
+            return;
+        }
+        // Saved totals can be ahead for a moment, when a folder was just opened and the camera has yet to resume.
+        let saved = self.saved.cameras.entry(camera.clone()).or_default();
+        for (line, total) in &mut counts.lines {
+            total.raise_to(saved.lines.get(line).copied().unwrap_or_default());
+        }
+        saved.lines.clone_from(&counts.lines);
+        // A subscriber cannot know how a model spells its labels.
+        counts.objects = counts.objects.iter().map(|(label, count)| (label.to_lowercase().into(), *count)).collect();
+        topics.retain(camera, CameraTopic::Counts, serde_json::to_vec(&counts).unwrap_or_default());
+        topics.retain(camera, CameraTopic::Occupancy, on_or_off(counts.total > 0).into());
+    }
+}
+
+/// Only with a broker or a webhook is the state folder created.
+pub(super) fn has_sinks(config: &Config) -> bool {
+    config.mqtt.is_some() || !config.webhooks.is_empty()
+}
