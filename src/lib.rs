@@ -21,8 +21,11 @@ mod paths;
 mod resources;
 mod table;
 mod telemetry;
+mod threads;
 pub mod types;
 
+#[cfg(feature = "video")]
+mod analysis;
 #[cfg(feature = "video")]
 pub mod config;
 #[cfg(feature = "video")]
@@ -36,13 +39,16 @@ pub mod engine;
 #[doc(hidden)]
 pub mod ingest;
 #[cfg(feature = "video")]
+mod pipeline;
+#[cfg(feature = "video")]
 mod plan;
 #[cfg(feature = "video")]
 mod prepare;
 #[cfg(feature = "video")]
 mod rules;
 #[cfg(feature = "video")]
-mod schedule;
+#[doc(hidden)]
+pub mod schedule;
 #[cfg(feature = "video")]
 mod service;
 #[cfg(feature = "video")]

@@ -149,9 +149,10 @@ impl CameraConfig {
         Some(ingest::Settings { paced: false, repeat: false, ..self.ingest()? })
     }
 
-    pub(crate) fn gate(&self) -> prepare::Settings {
+    /// `mode` is what [`Self::gate`] comes to with the camera's model.
+    pub(crate) fn gate_settings(&self, mode: Mode) -> prepare::Settings {
         prepare::Settings {
-            mode: self.gate,
+            mode,
             size: self.size,
             masks: self.motion_masks.clone(),
             frozen_after: self.frozen_after.0,

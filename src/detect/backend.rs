@@ -2,11 +2,11 @@
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::builder::{BuildOptions, VariantBuilder};
 use super::choose::{choose, one_line};
 use super::runtime::Runtime;
 use super::session::Variant;
-use super::workshop::{Order, Workshop};
-use super::{Info, Input, Request, Session};
+use super::{Info, InputShape, Request, Session};
 use crate::model::{Device, UNUSED_LABEL};
 use crate::resources::release_memory;
 use crate::types::{Name, Size};
@@ -40,12 +40,12 @@ impl Backend {
         let name = &request.model.name;
         ensure!((1..=8192).contains(&request.size), "`size` is {}; it must be from 1 to 8192", request.size);
         ensure!(request.max_batch.is_none_or(|batch| batch <= 256), "`max_batch` must be at most 256");
-        let mut workshop = Workshop::open(request)?;
-        let classes = wanted_classes(&workshop.description.labels, request.labels.as_deref())
+        let mut builder = VariantBuilder::open(request)?;
+        let classes = wanted_classes(&builder.description.labels, request.labels.as_deref())
             .with_context(|| format!("cannot use `labels` with the model {name}"))?;
         let mut notes: Vec<(Vec<String>, String)> = Vec::new();
         for device in DEVICES.into_iter().filter(|&device| [Device::Auto, device].contains(&request.device)) {
-            let reason = match Self::on(&mut workshop, device, &classes) {
+            let reason = match Self::on(&mut builder, device, &classes) {
                 Ok(mut backend) => {
                     let passed =
                         notes.iter().map(|(devices, reason)| format!("not {}: {reason}; ", devices.join(" or ")));
@@ -64,25 +64,25 @@ impl Backend {
         bail!("cannot run the model {name} {}", reasons.collect::<Vec<_>>().join("; nor "))
     }
 
-    fn on(workshop: &mut Workshop, device: Device, classes: &[u16]) -> Result<Self> {
-        let request = workshop.request;
-        let hardware = workshop.hardware(device)?;
-        workshop.verify_cut()?;
-        let mut verdict = choose(workshop, device, &hardware, classes)?;
+    fn on(builder: &mut VariantBuilder, device: Device, classes: &[u16]) -> Result<Self> {
+        let request = builder.request;
+        let hardware = builder.hardware(device)?;
+        builder.verify_cut()?;
+        let mut choice = choose(builder, device, &hardware, classes)?;
         let (threads, sessions) = (request.threads.max(1), request.sessions.max(1));
-        let variant = workshop.build(verdict.way, Order { classes, threads, sessions, shaped_for: device })?;
-        if let Err(reason) = &workshop.cut {
-            verdict.notes.push(format!("the graph runs as exported, because {reason}"));
+        let variant = builder.build(choice.setup, BuildOptions { classes, threads, sessions, shaped_for: device })?;
+        if let Err(reason) = &builder.cut {
+            choice.notes.push(format!("the graph runs as exported, because {reason}"));
         }
         let info = Info {
             model: request.model.name.clone(),
-            labels: workshop.description.labels.clone(),
-            layout: workshop.layout(),
+            labels: builder.description.labels.clone(),
+            layout: builder.layout(),
             device,
-            runtime: verdict.way.runtime.name(),
-            precision: verdict.way.precision,
-            why: format!("on {hardware}, {}", verdict.notes.join("; ")),
-            input: Input { any_shape: verdict.way.runtime == Runtime::OnnxRuntime, ..variant.input },
+            runtime: choice.setup.runtime.name(),
+            precision: choice.setup.precision,
+            why: format!("on {hardware}, {}", choice.notes.join("; ")),
+            input: InputShape { any_shape: choice.setup.runtime == Runtime::OnnxRuntime, ..variant.input },
         };
         Ok(Self { variant, info })
     }

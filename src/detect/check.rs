@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::decode::Output;
+use super::task::OutputTensor;
 use super::{PADDING, Session};
 use crate::model::graph::dead_leaves;
 use crate::resources::CpuClock;
@@ -54,7 +54,7 @@ impl Probe {
         self.load(session, count)?;
         session.raw(|outputs| {
             // A batch may have been padded.
-            for Output { dims, values, bytes } in outputs {
+            for OutputTensor { dims, values, bytes } in outputs {
                 let length = (values.len() + bytes.len()) / dims.first().map_or(1, |&batch| batch.max(1) as usize);
                 let all = values.iter().copied().chain(bytes.iter().map(|&byte| byte.into()));
                 copies.push(all.skip((count - 1) * length).take(length).collect());

@@ -3,9 +3,9 @@
 use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 
+use super::builder::{BuildOptions, Setup, VariantBuilder};
 use super::check::{Answer, LEAST_AGREEMENT, Probe};
-use super::runtime::{Runtime, processor};
-use super::workshop::{Order, Way, Workshop};
+use super::runtime::{Runtime, processor, runtimes_of};
 use super::{Precision, Session};
 use crate::model::Device;
 
@@ -15,92 +15,86 @@ const CLEAR_WIN: f32 = 0.87;
 const CLOSE_FIT: f32 = 1.15;
 
 #[derive(Serialize, Deserialize)]
-pub struct Verdict {
-    pub way: Way,
+pub struct Choice {
+    #[serde(rename = "way")]
+    pub setup: Setup,
     pub notes: Vec<String>,
 }
 
-pub fn runtimes_of(device: Device) -> &'static [Runtime] {
-    match device {
-        Device::Tensorrt | Device::Cuda => &[Runtime::OnnxRuntime],
-        Device::Npu => &[Runtime::OpenVino],
-        Device::Cpu | Device::Auto => &[Runtime::OpenVino, Runtime::OnnxRuntime],
-    }
-}
-
 /// `hardware` names what is behind `device`. Only a success is remembered, because a failure may be mended.
-pub fn choose(workshop: &Workshop, device: Device, hardware: &str, classes: &[u16]) -> Result<Verdict> {
-    let request = workshop.request;
+pub fn choose(builder: &VariantBuilder, device: Device, hardware: &str, classes: &[u16]) -> Result<Choice> {
+    let request = builder.request;
     // A library is known by its name and length, so that the one that lost is never loaded again.
     let library =
         |runtime: &Runtime| runtime.library().ok().map(|path| (path.metadata().map(|it| it.len()).ok(), path));
     let libraries: Vec<_> = runtimes_of(device).iter().map(library).collect();
-    // On a CPU one verdict serves every choice of classes. An engine takes minutes, so the one that will serve is tried.
-    let all = workshop.all_classes();
+    // On a CPU one result serves every choice of classes. An engine takes minutes, so the one that will serve is tried.
+    let all = builder.all_classes();
     let (classes, particular) = match device {
         Device::Cpu => (&all[..], processor().features),
         _ => (classes, format!("{:?}", (classes, request.size, request.max_batch, request.dla_core))),
     };
-    let model = (workshop.description.layout, workshop.cut.is_ok(), is_packed(workshop, device));
+    let model = (builder.description.layout, builder.cut.is_ok(), is_packed(builder, device));
     let key = format!("{device} {} {hardware} {particular} {libraries:?} {model:?}", request.precision);
-    if let Some(verdict) = workshop.cache.get("verdict", &key) {
-        return Ok(verdict);
+    if let Some(choice) = builder.cache.get("verdict", &key) {
+        return Ok(choice);
     }
-    let verdict = contest(workshop, device, Order { classes, threads: 1, sessions: 1, shaped_for: device })?;
-    workshop.cache.put("verdict", &key, &verdict);
-    Ok(verdict)
+    let choice =
+        compare_setups(builder, device, BuildOptions { classes, threads: 1, sessions: 1, shaped_for: device })?;
+    builder.cache.put("verdict", &key, &choice);
+    Ok(choice)
 }
 
 /// Whether to race on small canvases of changing shape, which can favour another runtime than whole frames do.
-fn is_packed(workshop: &Workshop, device: Device) -> bool {
-    device == Device::Cpu && workshop.request.packed && workshop.cut.as_ref().is_ok_and(|cut| cut.is_convolutional())
+fn is_packed(builder: &VariantBuilder, device: Device) -> bool {
+    device == Device::Cpu && builder.request.packed && builder.cut.as_ref().is_ok_and(|cut| cut.is_convolutional())
 }
 
-/// The ways that this machine offers, likely fastest first.
-fn candidates(workshop: &Workshop, device: Device, notes: &mut Vec<String>) -> Result<Vec<Way>> {
+/// The setups that this machine offers, likely fastest first.
+fn candidates(builder: &VariantBuilder, device: Device, notes: &mut Vec<String>) -> Result<Vec<Setup>> {
     let mut offered = Vec::new();
     for &runtime in runtimes_of(device) {
         match runtime.precisions(device) {
             Ok(precisions) => {
-                offered.extend(precisions.into_iter().map(|precision| Way { device, runtime, precision }))
+                offered.extend(precisions.into_iter().map(|precision| Setup { device, runtime, precision }))
             }
             Err(error) => notes.push(format!("{error:#}")),
         }
     }
-    let wanted = workshop.request.precision;
-    if wanted != Precision::Auto && !offered.is_empty() && offered.iter().all(|way| way.precision != wanted) {
-        let mut names: Vec<String> = offered.iter().map(|way| way.precision.to_string()).collect();
+    let wanted = builder.request.precision;
+    if wanted != Precision::Auto && !offered.is_empty() && offered.iter().all(|setup| setup.precision != wanted) {
+        let mut names: Vec<String> = offered.iter().map(|setup| setup.precision.to_string()).collect();
         names.sort();
         names.dedup();
         bail!("it has no {wanted}; set `precision` to auto or one of: {}", names.join(", "));
     }
-    offered.retain(|way| wanted == Precision::Auto || way.precision == wanted);
+    offered.retain(|setup| wanted == Precision::Auto || setup.precision == wanted);
     // The log says once why the graph runs as exported.
-    offered.retain(|&way| wanted != Precision::Auto || workshop.obstacle(way).is_none());
-    offered.sort_by_key(|way| is_last_resort(*way));
+    offered.retain(|&setup| wanted != Precision::Auto || builder.obstacle(setup).is_none());
+    offered.sort_by_key(|setup| is_last_resort(*setup));
     Ok(offered)
 }
 
 /// Tried only when nothing faster passed.
-fn is_last_resort(way: Way) -> bool {
-    way.precision == Precision::Fp32 || (way.device, way.precision) == (Device::Tensorrt, Precision::Bf16)
+fn is_last_resort(setup: Setup) -> bool {
+    setup.precision == Precision::Fp32 || (setup.device, setup.precision) == (Device::Tensorrt, Precision::Bf16)
 }
 
-fn contest(workshop: &Workshop, device: Device, order: Order) -> Result<Verdict> {
+fn compare_setups(builder: &VariantBuilder, device: Device, options: BuildOptions) -> Result<Choice> {
     let mut notes = Vec::new();
-    let ways = candidates(workshop, device, &mut notes)?;
-    let probe = Probe::new(workshop.trial_canvas(device));
-    let answer = |session: &mut Session| probe.answer(session, workshop.sorts_rows(), 1);
+    let setups = candidates(builder, device, &mut notes)?;
+    let probe = Probe::new(builder.trial_canvas(device));
+    let answer = |session: &mut Session| probe.answer(session, builder.sorts_rows(), 1);
     let mut reference: Option<Answer> = None;
-    let mut attempt = |way: Way| {
-        if let Some(obstacle) = workshop.obstacle(way) {
+    let mut attempt = |setup: Setup| {
+        if let Some(obstacle) = builder.obstacle(setup) {
             bail!(obstacle);
         }
-        let is_plain = (way.device, way.precision) == (Device::Cpu, Precision::Fp32);
+        let is_plain = (setup.device, setup.precision) == (Device::Cpu, Precision::Fp32);
         if !is_plain && reference.is_none() {
-            reference = Some(answer(&mut workshop.build(workshop.plain()?, order)?.session()?)?);
+            reference = Some(answer(&mut builder.build(builder.plain()?, options)?.session()?)?);
         }
-        let mut session = workshop.build(way, order)?.session()?;
+        let mut session = builder.build(setup, options)?.session()?;
         let given = answer(&mut session)?;
         let agreement = reference.as_ref().filter(|_| !is_plain).map(|reference| reference.agreement(&given));
         if let Some(agreement) = agreement.filter(|&agreement| agreement < LEAST_AGREEMENT) {
@@ -108,29 +102,29 @@ fn contest(workshop: &Workshop, device: Device, order: Order) -> Result<Verdict>
         }
         Ok((session, agreement))
     };
-    let mut best: Option<(Way, Session)> = None;
-    for way in ways {
-        if is_last_resort(way) && best.as_ref().is_some_and(|(best, _)| best.precision != way.precision) {
+    let mut best: Option<(Setup, Session)> = None;
+    for setup in setups {
+        if is_last_resort(setup) && best.as_ref().is_some_and(|(best, _)| best.precision != setup.precision) {
             continue;
         }
-        let name = format!("{} on {}", way.precision, way.runtime.name());
-        match attempt(way) {
+        let name = format!("{} on {}", setup.precision, setup.runtime.name());
+        match attempt(setup) {
             Ok((mut session, agreement)) => {
                 let mut field = vec![&mut session];
                 field.extend(best.as_mut().map(|(_, leader)| leader));
-                let times = probe.race(&mut field, device == Device::Cpu, is_packed(workshop, device))?;
+                let times = probe.race(&mut field, device == Device::Cpu, is_packed(builder, device))?;
                 let agreement = agreement.map_or(String::new(), |it| format!(" and agrees with fp32 at {it:.2}"));
                 let share = times.get(1).map(|leader| times[0].div_duration_f32(*leader));
                 notes.push(match share {
                     None => format!("{name} takes {:.1} ms{agreement}", times[0].as_secs_f32() * 1e3),
                     Some(share) => format!("{name} takes {share:.2} times as long{agreement}"),
                 });
-                let fits_closer = is_packed(workshop, device)
+                let fits_closer = is_packed(builder, device)
                     && best.as_ref().is_some_and(|(best, _)| {
-                        (best.runtime, way.runtime) == (Runtime::OpenVino, Runtime::OnnxRuntime)
+                        (best.runtime, setup.runtime) == (Runtime::OpenVino, Runtime::OnnxRuntime)
                     });
                 if share.is_none_or(|share| share < if fits_closer { CLOSE_FIT } else { CLEAR_WIN }) {
-                    best = Some((way, session));
+                    best = Some((setup, session));
                 }
             }
             Err(error) => notes.push(format!("{name} was rejected: {}", one_line(&error))),
@@ -138,8 +132,8 @@ fn contest(workshop: &Workshop, device: Device, order: Order) -> Result<Verdict>
         crate::resources::release_memory();
     }
     match best {
-        Some((way, _)) => Ok(Verdict { way, notes }),
-        None if workshop.request.precision == Precision::Auto => bail!("{}", notes.join("; ")),
+        Some((setup, _)) => Ok(Choice { setup, notes }),
+        None if builder.request.precision == Precision::Auto => bail!("{}", notes.join("; ")),
         None => bail!("{}; set `precision` to auto to take what works", notes.join("; ")),
     }
 }

@@ -1,12 +1,13 @@
-//! One thread's use of a detector.
+//! One thread's use of a model.
 
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 
-use super::Input;
-use super::decode::{Decoder, Output, Scratch};
+use super::InputShape;
 use super::runtime::{Program, Runner};
+use super::task::boxes::{Scratch, Wanted};
+use super::task::{Findings, OutputTensor, Placed, Task};
 use crate::types::{Detection, Size};
 
 const MAX_SIDE: u32 = 8192;
@@ -14,8 +15,8 @@ const MAX_SIDE: u32 = 8192;
 /// A compiled graph with the way to read it.
 pub(super) struct Variant {
     pub program: Box<dyn Program>,
-    pub decoder: Arc<Decoder>,
-    pub input: Input,
+    pub task: Arc<Task>,
+    pub input: InputShape,
     /// Smaller batches are padded to this.
     pub least_batch: usize,
 }
@@ -24,7 +25,7 @@ impl Variant {
     pub fn session(&self) -> Result<Session> {
         Ok(Session {
             runner: self.program.runner()?,
-            decoder: self.decoder.clone(),
+            task: self.task.clone(),
             input: self.input,
             least_batch: self.least_batch,
             loaded: None,
@@ -33,7 +34,7 @@ impl Variant {
     }
 }
 
-impl Input {
+impl InputShape {
     pub(super) fn check(&self, canvas: Size) -> Result<()> {
         let fits = |side: u32| (1..=MAX_SIDE).contains(&side) && side.is_multiple_of(self.step);
         match self.fixed {
@@ -50,8 +51,8 @@ impl Input {
 
 pub struct Session {
     runner: Box<dyn Runner>,
-    decoder: Arc<Decoder>,
-    input: Input,
+    task: Arc<Task>,
+    input: InputShape,
     least_batch: usize,
     /// The size and number of the canvases in the input.
     loaded: Option<(Size, usize)>,
@@ -70,21 +71,33 @@ impl Session {
         Ok(&mut pixels[..count * canvas.area() * 3])
     }
 
-    /// Gives one list for each canvas, in its pixels and before NMS: every box whose best wanted class
-    /// scores at least `floor`.
+    /// Runs on the input, and answers the query of each patch on it.
+    pub fn answer(&mut self, patches: &[Placed]) -> Result<Vec<Findings>> {
+        let (canvas, _) = self.loaded.context("the detector was run without an input")?;
+        let mut findings = Vec::new();
+        self.runner.run(&mut |outputs| {
+            findings = self.task.answer(outputs, canvas, patches, &mut self.scratch)?;
+            Ok(())
+        })?;
+        Ok(findings)
+    }
+
+    /// For checks of a detector. Gives one list for each canvas, in its pixels and before NMS: every box whose best
+    /// class scores at least `floor`.
     pub fn run(&mut self, floor: f32, found: &mut Vec<Vec<Detection>>) -> Result<()> {
         let (canvas, count) = self.loaded.context("the detector was run without an input")?;
         found.resize_with(count, Vec::new);
+        let Task::Boxes(decoder) = &*self.task;
         self.runner.run(&mut |outputs| {
             let mut lists = found.iter_mut().enumerate();
             lists.try_for_each(|(item, list)| {
-                self.decoder.decode(outputs, (item, canvas), floor, &mut self.scratch, list)
+                decoder.decode(outputs, item, canvas, Wanted::any_class(floor), &mut self.scratch, list)
             })
         })
     }
 
     /// Runs on the input and lends out what the graph gave, undecoded.
-    pub(super) fn raw(&mut self, mut read: impl FnMut(&[Output])) -> Result<()> {
+    pub(super) fn raw(&mut self, mut read: impl FnMut(&[OutputTensor])) -> Result<()> {
         self.loaded.context("the detector was run without an input")?;
         self.runner.run(&mut |outputs| {
             read(outputs);

@@ -8,6 +8,9 @@ use serde::{Deserialize, Serialize};
 use crate::model::{Device, Layout, ModelFile};
 use crate::types::{Name, Size};
 
+/// The grey that YOLO models were trained to take for padding.
+pub const PADDING: u8 = 114;
+
 /// The arithmetic of a detector.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
@@ -80,12 +83,12 @@ pub struct Info {
     pub precision: Precision,
     /// What else was considered, and why it lost.
     pub why: String,
-    pub input: Input,
+    pub input: InputShape,
 }
 
 /// The canvases that a detector takes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-pub struct Input {
+pub struct InputShape {
     /// The only size, if there is only one.
     pub fixed: Option<Size>,
     /// Otherwise each side is a multiple of this.

@@ -7,10 +7,11 @@ use image::RgbImage;
 use image::imageops::{self, FilterType};
 use serde::Serialize;
 
+use super::builder::{BuildOptions, Setup, VariantBuilder};
 use super::check::{Answer, Probe};
-use super::choose::{one_line, runtimes_of};
+use super::choose::one_line;
+use super::runtime::runtimes_of;
 use super::session::Variant;
-use super::workshop::{Order, Way, Workshop};
 use super::{PADDING, Precision, Request, Session, nms};
 use crate::types::{Detection, Size};
 
@@ -43,37 +44,45 @@ impl From<anyhow::Error> for Untried {
     }
 }
 
-/// Hears a runtime's name, a precision unless the runtime itself is missing, and how that went.
-type Hearer<'a> = &'a mut dyn FnMut(&'static str, Option<Precision>, Result<Trial, Untried>);
+/// Takes a runtime's name, a precision unless the runtime itself is missing, and how that went.
+type OnResult<'a> = &'a mut dyn FnMut(&'static str, Option<Precision>, Result<Trial, Untried>);
 
-/// `request` names a device. Each way is timed for about `length`.
-pub fn try_every_way(request: &Request, pictures: &[RgbImage], length: Duration, hear: Hearer) -> Result<(), Untried> {
-    let (device, mut workshop) = (request.device, Workshop::open(request)?);
-    workshop.hardware(device).map_err(|error| Untried::Unfit(one_line(&error)))?;
-    workshop.verify_cut()?;
-    let classes = workshop.all_classes();
-    let order = Order { classes: &classes, threads: request.threads, sessions: 1, shaped_for: device };
-    let course = Course::new(&workshop, order, pictures)?;
+/// `request` names a device. Each setup is timed for about `length`.
+pub fn try_every_way(
+    request: &Request,
+    pictures: &[RgbImage],
+    length: Duration,
+    on_result: OnResult,
+) -> Result<(), Untried> {
+    let (device, mut builder) = (request.device, VariantBuilder::open(request)?);
+    builder.hardware(device).map_err(|error| Untried::Unfit(one_line(&error)))?;
+    builder.verify_cut()?;
+    let classes = builder.all_classes();
+    let options = BuildOptions { classes: &classes, threads: request.threads, sessions: 1, shaped_for: device };
+    let reference = Reference::new(&builder, options, pictures)?;
     for &runtime in runtimes_of(device) {
         let precisions = runtime.precisions(device).unwrap_or_else(|error| {
-            hear(runtime.name(), None, Err(Untried::Unfit(one_line(&error))));
+            on_result(runtime.name(), None, Err(Untried::Unfit(one_line(&error))));
             Vec::new()
         });
         for precision in precisions.into_iter().rev().filter(|&it| [Precision::Auto, it].contains(&request.precision)) {
-            let way = Way { device, runtime, precision };
-            let outcome = match workshop.obstacle(way) {
+            let setup = Setup { device, runtime, precision };
+            let outcome = match builder.obstacle(setup) {
                 Some(why) => Err(Untried::Unfit(why)),
-                None => workshop.build(way, order).and_then(|variant| course.run(&variant, length)).map_err(Into::into),
+                None => builder
+                    .build(setup, options)
+                    .and_then(|variant| reference.run(&variant, length))
+                    .map_err(Into::into),
             };
-            hear(runtime.name(), Some(precision), outcome);
+            on_result(runtime.name(), Some(precision), outcome);
             crate::resources::release_memory();
         }
     }
     Ok(())
 }
 
-/// The pictures that every way is shown, with what FP32 on the CPU makes of them.
-struct Course {
+/// The pictures that every setup is shown, with what FP32 on the CPU makes of them.
+struct Reference {
     canvas: Size,
     probe: Probe,
     sorts_rows: bool,
@@ -81,12 +90,12 @@ struct Course {
     photographs: Vec<(Vec<u8>, Vec<Detection>)>,
 }
 
-impl Course {
-    fn new(workshop: &Workshop, order: Order, pictures: &[RgbImage]) -> Result<Self> {
-        let reference = workshop.build(workshop.plain()?, order)?;
-        let (side, input, mut session) = (workshop.request.size, reference.input, reference.session()?);
+impl Reference {
+    fn new(builder: &VariantBuilder, options: BuildOptions, pictures: &[RgbImage]) -> Result<Self> {
+        let reference = builder.build(builder.plain()?, options)?;
+        let (side, input, mut session) = (builder.request.size, reference.input, reference.session()?);
         let canvas = input.fixed.unwrap_or(Size::new(side, side).rounded_up(input.step));
-        let (probe, sorts_rows) = (Probe::new(canvas), workshop.sorts_rows());
+        let (probe, sorts_rows) = (Probe::new(canvas), builder.sorts_rows());
         let answer = probe.answer(&mut session, sorts_rows, 1)?;
         let mut photographs = Vec::new();
         for rgb in pictures.iter().map(|picture| lay_out(picture, canvas, input.stretch)) {

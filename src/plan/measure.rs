@@ -7,10 +7,10 @@ use anyhow::{Context, ensure};
 
 use super::report::{Rejection, Report, Row, Sample, Workload};
 use super::stand_ins::StandIns;
+use super::survey::{self, Footage, Timing};
 use super::variants::{describe, variants};
 use crate::config::{CameraConfig, Config, Overrides, TierConfig};
 use crate::detect;
-use crate::engine::survey::{self, Footage, Timing};
 use crate::ingest::Source;
 use crate::table::counted;
 use crate::types::Name;

@@ -1,4 +1,4 @@
-//! How many cameras fit on each tier that this machine could run, and what they cost. Only `measure` does I/O.
+//! How many cameras fit on each tier that this machine could run, and what they cost. Only `measure` and `survey` do I/O.
 
 mod capacity;
 mod chart;
@@ -6,6 +6,7 @@ mod cost;
 mod measure;
 mod report;
 mod stand_ins;
+mod survey;
 mod table;
 mod variants;
 

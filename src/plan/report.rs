@@ -4,10 +4,10 @@ use serde::Serialize;
 
 use super::capacity::{Bottleneck, Demand, percentile};
 use super::cost::{Bill, Crossover, Machine, hourly};
+use super::survey::Timing;
 use super::variants::{block, describe};
 use crate::config::TierConfig;
 use crate::detect::Precision;
-use crate::engine::survey::Timing;
 use crate::model::Device;
 use crate::types::Name;
 

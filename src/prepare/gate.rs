@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::frozen::Frozen;
 use super::motion::Motion;
-use super::regions::Regions;
+use super::regions::{Regions, ScanTiming};
 use super::tiles::Tiles;
 use super::{Canvas, Hint, Plan, Region};
 use crate::types::{Examined, Frame, Picture, Polygon, Size, StreamTime};
@@ -30,8 +30,16 @@ pub enum Mode {
     Regions,
 }
 
+impl Mode {
+    /// The mode that takes effect with a model. Regions save nothing unless they can share a canvas.
+    pub(crate) fn effective(self, canvas: Canvas) -> Self {
+        if self == Self::Regions && !canvas.packable { Self::Frame } else { self }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
+    /// The effective one.
     pub mode: Mode,
     /// The long side of a whole-frame scan.
     pub size: u32,
@@ -102,15 +110,17 @@ impl Gate {
         let (picture, now) = (frame.picture(), frame.stream_time);
         let stream = self.stream.replace((frame.epoch, picture.size));
         if stream != self.stream {
-            (self.last_scan, self.frozen) = (None, Frozen::default());
+            self.last_scan = None;
+            self.frozen = Frozen::default();
         }
         if stream.is_none_or(|(_, size)| size != picture.size) {
-            (self.regions, self.tiles) = Default::default();
+            self.regions = Regions::default();
+            self.tiles = Tiles::default();
         }
         let whole = Region::whole(picture.size, self.settings.size, canvas);
         let mut plan = match self.settings.mode {
             Mode::Off => Plan { examined: Examined::Full, regions: vec![whole], motion: Vec::new(), froze: false },
-            mode => self.gated(&picture, now, hints, whole, mode == Mode::Regions && canvas.packable),
+            mode => self.gated(&picture, now, hints, whole, mode == Mode::Regions),
         };
         plan.froze = self.frozen.observe(&picture, now, self.settings.frozen_after);
         self.last_frame = now;
@@ -122,35 +132,41 @@ impl Gate {
         let mut plan = Plan { examined: Examined::None, regions: Vec::new(), motion: Vec::new(), froze: false };
         let mut scan = light_switched || self.scan_is_due(now, in_regions);
         if in_regions {
-            let step = now.secs_since(self.last_frame);
-            let recheck = self.settings.scan_interval.unwrap_or(QUIET_SCAN_INTERVAL / 2);
-            scan = self.regions.plan(&mut plan, &mut self.motion, hints, whole, (scan, step, recheck));
+            let timing = ScanTiming {
+                scan_is_due: scan,
+                seconds_since_frame: now.secs_since(self.last_frame),
+                recheck_after: self.settings.scan_interval.unwrap_or(QUIET_SCAN_INTERVAL / 2),
+            };
+            scan = self.regions.plan(&mut plan, &mut self.motion, hints, whole, timing);
+            // Tiles and rechecks come on a timer, and are no sign of motion.
+            self.moved_since_scan |= !plan.regions.is_empty() && self.regions.saw_activity();
             self.tiles.add_one(&mut plan, whole, scan, now);
         } else {
             self.motion.take_blobs(&mut plan.motion);
             scan |= !plan.motion.is_empty() || hints.iter().any(Hint::is_unsettled);
         }
-        self.moved_since_scan |= !plan.regions.is_empty();
         if scan {
             plan.regions.insert(0, whole);
             self.scan_put_off = self.regions.thrifty;
-            (self.staggering, self.moved_since_scan) =
-                (self.last_scan.replace(now).is_none() || light_switched, light_switched);
+            self.staggering = self.last_scan.replace(now).is_none() || light_switched;
+            self.moved_since_scan = light_switched;
         }
-        plan.regions.iter().for_each(|region| self.motion.looked_at(region.source));
-        plan.examined = match () {
-            () if scan => Examined::Full,
-            () if plan.regions.is_empty() => Examined::None,
-            () => Examined::Regions,
-        };
+        for region in &plan.regions {
+            self.motion.looked_at(region.source);
+        }
+        if !plan.regions.is_empty() {
+            plan.examined = if scan { Examined::Full } else { Examined::Regions };
+        }
         plan
     }
 
     fn scan_is_due(&self, now: StreamTime, in_regions: bool) -> bool {
-        let usual = match () {
-            () if !in_regions => FRAME_SCAN_INTERVAL,
-            () if self.moved_since_scan => REGIONS_SCAN_INTERVAL * if self.scan_put_off { 3 } else { 1 },
-            () => QUIET_SCAN_INTERVAL,
+        let usual = if !in_regions {
+            FRAME_SCAN_INTERVAL
+        } else if self.moved_since_scan {
+            REGIONS_SCAN_INTERVAL * if self.scan_put_off { 3 } else { 1 }
+        } else {
+            QUIET_SCAN_INTERVAL
         };
         let interval = self.settings.scan_interval.unwrap_or(usual).mul_f32(if self.staggering {
             1.0 - 0.8 * self.stagger
@@ -165,6 +181,9 @@ impl Gate {
         if plan.examined == Examined::Full {
             self.last_scan = None;
         }
-        self.regions.owe(&plan.motion);
+        // In the other modes the scan covers it, and nothing would ever collect it.
+        if self.settings.mode == Mode::Regions {
+            self.regions.owe(&plan.motion);
+        }
     }
 }

@@ -57,8 +57,18 @@ fn crop_for_track(hint: &Hint, whole: Region, caution: f32) -> Crop {
     Crop { area: hint.expected.padded(context + slack, context + slack * 0.7), scale }
 }
 
+#[derive(Clone, Copy)]
+pub(super) struct ScanTiming {
+    pub scan_is_due: bool,
+    pub seconds_since_frame: f32,
+    /// A track that was not looked for in this time is looked for now.
+    pub recheck_after: Duration,
+}
+
 #[derive(Default)]
 pub(super) struct Regions {
+    /// The last plan had motion or an active track in it, and not only rechecks.
+    active: bool,
     sizes: UsualSizes,
     /// The motion of dropped frames.
     owed: Option<Vec<BBox>>,
@@ -80,13 +90,17 @@ impl Regions {
         ((0.75 - self.ease) / 0.25).clamp(0.0, 1.0)
     }
 
+    pub fn saw_activity(&self) -> bool {
+        self.active
+    }
+
     pub fn owe(&mut self, motion: &[BBox]) {
         let owed = self.owed.get_or_insert_default();
         let new: Vec<_> = motion.iter().filter(|blob| !owed.contains(blob)).take(MOST_CROPS).collect();
         owed.extend(new);
     }
 
-    /// Fills in the plan's regions and motion. Returns whether to scan the whole frame, as is `due` or as is cheaper;
+    /// Fills in the plan's regions and motion. Returns whether to scan the whole frame, as is due or as is cheaper;
     /// the regions are then only those that need more pixels than a scan gives.
     pub fn plan(
         &mut self,
@@ -94,15 +108,24 @@ impl Regions {
         motion: &mut Motion,
         hints: &[Hint],
         whole: Region,
-        (due, step, recheck): (bool, f32, Duration),
+        timing: ScanTiming,
     ) -> bool {
+        let due = timing.scan_is_due;
+        self.active = false;
         self.crops.clear();
         let owed = self.owed.take();
-        self.follow_tracks(motion, hints, whole, owed.is_some(), if due { Duration::ZERO } else { recheck });
+        self.follow_tracks(
+            motion,
+            hints,
+            whole,
+            owed.is_some(),
+            if due { Duration::ZERO } else { timing.recheck_after },
+        );
         let followed = self.crops.len();
-        motion.calm_restless_cells(step);
+        motion.calm_restless_cells(timing.seconds_since_frame);
         motion.take_blobs(&mut plan.motion);
         plan.motion.extend(owed.into_iter().flatten());
+        self.active |= !plan.motion.is_empty();
         for &blob in plan.motion.iter().take(MOST_CROPS + 1) {
             let crop = self.crop_for_blob(blob, &self.crops[..followed], whole);
             self.crops.push(crop);
@@ -153,10 +176,9 @@ impl Regions {
         // Moving objects go first, so that one passing a parked car does not have the car examined too.
         for stationary in [false, true] {
             let wanted = |hint: &&Hint| {
-                hint.is_unsettled()
-                    || hint.unchecked_for >= recheck
-                    || (after_drop && !stationary)
-                    || motion.has_changed(path(hint))
+                let active = hint.is_unsettled() || (after_drop && !stationary) || motion.has_changed(path(hint));
+                self.active |= active;
+                active || hint.unchecked_for >= recheck
             };
             let chosen: Vec<_> = hints.iter().filter(|hint| hint.stationary == stationary).filter(wanted).collect();
             for hint in chosen {

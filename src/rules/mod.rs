@@ -81,10 +81,10 @@ impl Rules {
         }
     }
 
-    /// Carries on from the lines' totals of an earlier run.
+    /// Carries on from the lines' totals of an earlier run. No total falls.
     pub fn resume(&mut self, counts: &Counts) {
         for (name, line) in &mut self.lines {
-            line.count = counts.lines.get(name).copied().unwrap_or_default();
+            line.count.raise_to(counts.lines.get(name).copied().unwrap_or_default());
         }
     }
 

@@ -1,6 +1,13 @@
-//! What batches cost on one detector, learnt from those that ran.
+//! What batches cost on one model and tier, learnt from those that ran.
 
-/// Work is measured in canvas pixels, and time in seconds.
+/// One batch.
+#[derive(Clone, Copy, Debug)]
+pub struct Sample {
+    /// In canvas pixels.
+    pub work: f64,
+    pub seconds: f64,
+}
+
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Cost {
     /// What every batch costs besides its work, as work. On a GPU this is most of a small batch.
@@ -11,15 +18,15 @@ pub struct Cost {
 }
 
 impl Cost {
-    /// From the times of a small and a full batch, each with its work.
-    pub fn calibrated(small: (f64, f64), full: (f64, f64)) -> Self {
+    /// From a small and a full batch.
+    pub fn calibrated(small: Sample, full: Sample) -> Self {
         // Noise can make a full batch look free.
-        let rate = ((full.1 - small.1) / (full.0 - small.0)).max(0.05 * full.1 / full.0);
-        let overhead = (small.1 / rate - small.0).max(0.0);
-        Self { overhead, seconds: full.1, work: full.0 + overhead }
+        let rate = ((full.seconds - small.seconds) / (full.work - small.work)).max(0.05 * full.seconds / full.work);
+        let overhead = (small.seconds / rate - small.work).max(0.0);
+        Self { overhead, seconds: full.seconds, work: full.work + overhead }
     }
 
-    pub fn observe(&mut self, work: f64, seconds: f64) {
+    pub fn observe(&mut self, Sample { work, seconds }: Sample) {
         // About the last two seconds of running count.
         let kept = (-seconds / 2.0).exp().max(0.8);
         self.seconds = self.seconds * kept + seconds;
@@ -28,7 +35,8 @@ impl Cost {
 
     /// Lets the next observation outweigh the old ones, after a pause.
     pub fn fade(&mut self) {
-        (self.seconds, self.work) = (self.seconds.min(0.05), self.work * (0.05 / self.seconds).min(1.0));
+        self.work *= (0.05 / self.seconds).min(1.0);
+        self.seconds = self.seconds.min(0.05);
     }
 
     fn rate(&self) -> f64 {

@@ -1,15 +1,28 @@
-//! Who waits, who goes next, and where on a canvas. No I/O, no threads, no clock reads.
+//! Who waits, who goes next, on which tier and where on a canvas. No I/O, no threads, no clock reads.
 
 mod cost;
+mod deadline;
+mod demand;
+mod health;
+mod lane;
+mod model_health;
 mod order;
 mod pack;
 mod ring;
 mod route;
+mod shrink;
 #[cfg(test)]
 mod simulation;
+mod throttle;
 
-pub use cost::Cost;
+pub use cost::{Cost, Sample};
+pub use deadline::{Blindness, Pace, Ticket, TimeLimits, Urgency};
+pub use demand::{LaneNeeds, TierOffer, Workload};
+pub use health::{HealthChange, ProbeResult, TierHealth, WorkerId};
+pub use lane::{CameraId, DropReason, Lane, ModelId};
 pub use order::Order;
 pub use pack::{Arrangement, Packer, Shapes};
-pub use ring::{DropReason, Next, Rings, Ticket};
-pub use route::{Demand, MoveReason, Router, Throttle};
+pub use ring::{DroppedJob, Next, Rings};
+pub use route::{Assignment, Demand, Move, MoveReason, Router};
+pub use shrink::should_shrink;
+pub use throttle::Throttle;

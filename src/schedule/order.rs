@@ -19,7 +19,7 @@ impl<T> Order<T> {
         self.first + self.slots.len() as u64 - 1
     }
 
-    /// A slot is filled once: a result that comes after [`Self::abandon`] is discarded.
+    /// A slot is filled once.
     pub fn fill(&mut self, slot: u64, value: T) {
         if let Some(slot) = slot.checked_sub(self.first).and_then(|index| self.slots.get_mut(index as usize)) {
             slot.get_or_insert(value);
@@ -28,13 +28,6 @@ impl<T> Order<T> {
 
     pub fn push(&mut self, value: T) {
         self.slots.push_back(Some(value));
-    }
-
-    /// Stops waiting for every result that is still out.
-    pub fn abandon(&mut self, mut substitute: impl FnMut() -> T) {
-        for slot in &mut self.slots {
-            slot.get_or_insert_with(&mut substitute);
-        }
     }
 
     pub fn pop(&mut self) -> Option<T> {

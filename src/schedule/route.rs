@@ -1,12 +1,15 @@
-//! Which tier serves which camera, and how far rates must fall when all are full.
+//! Which tier serves which lane, and how far rates must fall when all are full.
 //!
-//! Whole cameras move, never single frames. They leave a tier above [`FULL`] and return only to one that would
-//! stay below [`ROOMY`]; a camera that had to leave again soon waits twice as long for its next return.
+//! Whole lanes move, never single frames. They leave a tier above [`FULL`] and return only to one that would
+//! stay below [`ROOMY`]; a lane that had to leave again soon waits twice as long for its next return.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
+use schemars::JsonSchema;
 use serde::Serialize;
+
+use super::Lane;
 
 /// Shares of a tier's capacity. Beyond `FULL`, queues grow and deadlines begin to be missed.
 const FULL: f64 = 0.9;
@@ -19,13 +22,14 @@ const FIRST_HOLD: Duration = Duration::from_secs(8);
 const LONGEST_HOLD: Duration = Duration::from_secs(600);
 
 pub struct Demand {
-    pub camera: u64,
+    /// With its model as loaded on the first tier that has it.
+    pub lane: Lane,
     pub priority: u32,
-    /// For each tier in order of preference: the share of it that the camera would take, or why it cannot go there.
+    /// For each tier in order of preference: the share of it that the lane would take, or why it cannot go there.
     pub loads: Vec<Result<f64, MoveReason>>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum MoveReason {
     /// Its tier was full.
@@ -46,12 +50,17 @@ pub struct Assignment {
     pub tier: Option<usize>,
     /// The share of its sampled frames to let in.
     pub admitted: f64,
-    /// The tier that it has just left, and why.
-    pub moved: Option<(usize, MoveReason)>,
+    pub moved: Option<Move>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Move {
+    pub from: usize,
+    pub reason: MoveReason,
 }
 
 #[derive(Clone, Copy)]
-struct Place {
+struct Stay {
     tier: usize,
     since: Instant,
     /// How long it stays before it may return.
@@ -59,61 +68,72 @@ struct Place {
     returned: bool,
 }
 
+/// Since when a tier's load has been above some level.
+#[derive(Clone, Copy, Default)]
+struct Overload(Option<Instant>);
+
+impl Overload {
+    fn outlasts_a_burst(&mut self, is_above: bool, now: Instant) -> bool {
+        self.0 = is_above.then(|| self.0.unwrap_or(now));
+        self.0.is_some_and(|since| now - since >= BURST)
+    }
+}
+
 #[derive(Default)]
 pub struct Router {
-    places: BTreeMap<u64, Place>,
-    /// For each tier, since when it has been above `FULL`, and since when above `THROTTLED`.
-    full_since: Vec<[Option<Instant>; 2]>,
-    /// Each tier's load after the last routing, before rates were lowered.
-    pub loads: Vec<f64>,
+    stays: HashMap<Lane, Stay>,
+    above_full: Vec<Overload>,
+    above_throttled: Vec<Overload>,
+    loads: Vec<f64>,
 }
 
 impl Router {
     /// Returns an assignment for each demand, in their order.
     pub fn route(&mut self, demands: &[Demand], tiers: usize, now: Instant) -> Vec<Assignment> {
-        self.places =
-            demands.iter().filter_map(|demand| Some((demand.camera, *self.places.get(&demand.camera)?))).collect();
+        let known = std::mem::replace(&mut self.stays, HashMap::with_capacity(demands.len()));
         self.loads = vec![0.0; tiers];
-        self.full_since.resize(tiers, [None; 2]);
+        self.above_full.resize(tiers, Overload::default());
+        self.above_throttled.resize(tiers, Overload::default());
         for demand in demands {
-            if let Some((tier, Ok(load))) = self.place(demand) {
-                self.loads[tier] += load;
+            if let Some(stay) = known.get(&demand.lane) {
+                self.stays.insert(demand.lane, *stay);
+                self.loads[stay.tier] += demand.loads[stay.tier].unwrap_or(0.0);
             }
         }
         let mut assignments = vec![Assignment { tier: None, admitted: 1.0, moved: None }; demands.len()];
         let mut by_rank: Vec<_> = (0..demands.len()).collect();
-        by_rank.sort_by_key(|&index| (std::cmp::Reverse(demands[index].priority), demands[index].camera));
+        by_rank.sort_by_key(|&index| std::cmp::Reverse(demands[index].priority));
         for &index in &by_rank {
-            assignments[index].moved = self.house(&demands[index], now);
+            assignments[index].moved = self.place(&demands[index], now);
         }
-        let overloaded: Vec<_> = (0..tiers).map(|tier| self.has_been_above(tier, 0, FULL, now)).collect();
+        let overloaded: Vec<_> =
+            (0..tiers).map(|tier| self.above_full[tier].outlasts_a_burst(self.loads[tier] > FULL, now)).collect();
         for &index in by_rank.iter().rev() {
             assignments[index].moved =
                 assignments[index].moved.or_else(|| self.overflow(&demands[index], &overloaded, now));
         }
         for &index in &by_rank {
             assignments[index].moved = assignments[index].moved.or_else(|| self.come_back(&demands[index], now));
-            assignments[index].tier = self.places.get(&demands[index].camera).map(|place| place.tier);
+            assignments[index].tier = self.tier_of(demands[index].lane);
         }
         for tier in 0..tiers {
-            if self.has_been_above(tier, 1, THROTTLED, now) {
-                throttle(tier, demands, &mut assignments);
+            if self.above_throttled[tier].outlasts_a_burst(self.loads[tier] > THROTTLED, now) {
+                share_out(tier, demands, &mut assignments);
             }
         }
         assignments
     }
 
-    fn place(&self, demand: &Demand) -> Option<(usize, Result<f64, MoveReason>)> {
-        self.places.get(&demand.camera).map(|place| (place.tier, demand.loads[place.tier]))
+    pub fn tier_of(&self, lane: Lane) -> Option<usize> {
+        self.stays.get(&lane).map(|stay| stay.tier)
     }
 
-    fn has_been_above(&mut self, tier: usize, timer: usize, level: f64, now: Instant) -> bool {
-        let since = &mut self.full_since[tier][timer];
-        *since = (self.loads[tier] > level).then(|| since.unwrap_or(now));
-        since.is_some_and(|since| now - since >= BURST)
+    /// The tier's load after the last routing, before rates were lowered.
+    pub fn load(&self, tier: usize) -> f64 {
+        self.loads.get(tier).map_or(0.0, |load| load.max(0.0))
     }
 
-    /// The first tier that stays below `FULL` with this camera, or else the one that would be least full.
+    /// The first tier that stays below `FULL` with this lane, or else the one that would be least full, and its load.
     fn best_tier(&self, demand: &Demand, except: Option<usize>) -> Option<(usize, f64)> {
         let after = (0..self.loads.len())
             .filter(|&tier| Some(tier) != except)
@@ -121,84 +141,67 @@ impl Router {
         after.clone().find(|(_, load)| *load <= FULL).or_else(|| after.min_by(|a, b| a.1.total_cmp(&b.1)))
     }
 
-    /// Places a camera that has no tier, or one that cannot serve it. With nowhere to go, it stays.
-    fn house(&mut self, demand: &Demand, now: Instant) -> Option<(usize, MoveReason)> {
-        let reason = match self.place(demand) {
-            Some((_, Ok(_))) => return None,
-            Some((_, Err(reason))) => reason,
+    /// Places a lane that has no tier, or one that cannot serve it. With nowhere to go, it stays.
+    fn place(&mut self, demand: &Demand, now: Instant) -> Option<Move> {
+        let reason = match self.tier_of(demand.lane) {
+            Some(tier) => demand.loads[tier].err()?,
             None => MoveReason::Model,
         };
         self.shift(demand, self.best_tier(demand, None)?.0, reason, now)
     }
 
-    fn overflow(&mut self, demand: &Demand, overloaded: &[bool], now: Instant) -> Option<(usize, MoveReason)> {
-        let (from, Ok(load)) = self.place(demand)? else { return None };
-        let place = self.places[&demand.camera];
-        let (to, after) =
-            self.best_tier(demand, Some(from)).filter(|_| overloaded[from] && self.loads[from] > FULL && load > 0.0)?;
+    fn overflow(&mut self, demand: &Demand, overloaded: &[bool], now: Instant) -> Option<Move> {
+        let stay = *self.stays.get(&demand.lane)?;
+        let from = stay.tier;
+        if !overloaded[from] || self.loads[from] <= FULL || demand.loads[from].ok()? <= 0.0 {
+            return None;
+        }
+        let (to, after) = self.best_tier(demand, Some(from))?;
         // When every tier is full, a move must clearly even them out, and not undo a recent one.
         let evens_out =
-            after < 0.95 * self.loads[from] && self.loads[from] > 1.0 && (to > from || now - place.since >= place.hold);
+            after < 0.95 * self.loads[from] && self.loads[from] > 1.0 && (to > from || now - stay.since >= stay.hold);
         (after <= FULL || evens_out).then(|| self.shift(demand, to, MoveReason::Overflow, now))?
     }
 
-    fn come_back(&mut self, demand: &Demand, now: Instant) -> Option<(usize, MoveReason)> {
-        let place = self.places.get(&demand.camera).filter(|place| now - place.since >= place.hold)?;
-        // A camera that is large for the tier may still have it to itself.
+    fn come_back(&mut self, demand: &Demand, now: Instant) -> Option<Move> {
+        let stay = self.stays.get(&demand.lane).filter(|stay| now - stay.since >= stay.hold)?;
+        // A lane that is large for the tier may still have it to itself.
         let has_room = |&tier: &usize| {
             demand.loads[tier]
                 .is_ok_and(|load| self.loads[tier] + load <= if self.loads[tier] < 0.01 { 0.95 * FULL } else { ROOMY })
         };
-        self.shift(demand, (0..place.tier).find(has_room)?, MoveReason::Return, now)
+        self.shift(demand, (0..stay.tier).find(has_room)?, MoveReason::Return, now)
     }
 
-    fn shift(&mut self, demand: &Demand, to: usize, reason: MoveReason, now: Instant) -> Option<(usize, MoveReason)> {
-        let old = self.places.get(&demand.camera).copied();
+    /// A lane's first placing is no move.
+    fn shift(&mut self, demand: &Demand, to: usize, reason: MoveReason, now: Instant) -> Option<Move> {
+        let old = self.stays.get(&demand.lane).copied();
         let hold = match old {
             Some(old) if reason == MoveReason::Return => old.hold,
             Some(old) if old.returned && now - old.since < old.hold * 4 => (old.hold * 2).min(LONGEST_HOLD),
             _ => FIRST_HOLD,
         };
-        self.places.insert(demand.camera, Place { tier: to, since: now, hold, returned: reason == MoveReason::Return });
+        self.stays.insert(demand.lane, Stay { tier: to, since: now, hold, returned: reason == MoveReason::Return });
         self.loads[to] += demand.loads[to].unwrap_or(0.0);
         let from = old?.tier;
         self.loads[from] -= demand.loads[from].unwrap_or(0.0);
-        Some((from, reason))
+        Some(Move { from, reason })
     }
 }
 
-/// Shares out a tier by priority. A camera that asks for less than its share keeps all that it asks.
-fn throttle(tier: usize, demands: &[Demand], assignments: &mut [Assignment]) {
-    let members = (0..demands.len()).filter(|&index| assignments[index].tier == Some(tier));
-    let mut members: Vec<_> = members
-        .map(|index| (index, demands[index].loads[tier].unwrap_or(0.0), f64::from(demands[index].priority)))
-        .collect();
-    members.sort_by(|a, b| (a.1 / a.2).total_cmp(&(b.1 / b.2)));
-    let (mut capacity, mut weights) = (THROTTLED, members.iter().map(|member| member.2).sum::<f64>());
-    for (index, load, weight) in members {
-        let granted = load.min(capacity * weight / weights);
-        assignments[index].admitted = if granted < load { granted / load } else { 1.0 };
-        (capacity, weights) = (capacity - granted, weights - weight);
-    }
-}
-
-/// Lets an even share of a camera's frames through.
-#[derive(Clone, Copy, Debug)]
-pub struct Throttle {
-    pub admitted: f64,
-    credit: f64,
-}
-
-impl Throttle {
-    /// Cameras begin at different points, so that they do not all drop the same frames.
-    pub fn new(camera: u64) -> Self {
-        Self { admitted: 1.0, credit: (camera as f64 * 0.618_034).fract() }
-    }
-
-    pub fn admits(&mut self) -> bool {
-        self.credit += self.admitted;
-        let admits = self.credit >= 1.0;
-        self.credit -= f64::from(admits);
-        admits
+/// Shares out a tier by priority. A lane that asks for less than its share keeps all that it asks.
+fn share_out(tier: usize, demands: &[Demand], assignments: &mut [Assignment]) {
+    let load = |index: usize| demands[index].loads[tier].unwrap_or(0.0);
+    let weight = |index: usize| f64::from(demands[index].priority);
+    let mut members: Vec<_> = (0..demands.len()).filter(|&index| assignments[index].tier == Some(tier)).collect();
+    // The bits of numbers that are not negative sort as the numbers do.
+    members.sort_by_cached_key(|&index| (load(index) / weight(index)).to_bits());
+    let mut capacity = THROTTLED;
+    let mut weights: f64 = members.iter().map(|&index| weight(index)).sum();
+    for index in members {
+        let granted = load(index).min(capacity * weight(index) / weights);
+        assignments[index].admitted = if granted < load(index) { granted / load(index) } else { 1.0 };
+        capacity -= granted;
+        weights -= weight(index);
     }
 }

@@ -12,7 +12,7 @@ use super::output::ServiceOutput;
 use super::snapshots::Snapshots;
 use crate::config::{Config, ConfigFile};
 use crate::deliver::{Stream, Switch};
-use crate::engine::{Pipeline, Reloads, Status};
+use crate::pipeline::{Pipeline, Reloads, Status};
 
 pub struct Service {
     pub pipeline: Pipeline,

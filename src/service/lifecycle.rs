@@ -18,7 +18,7 @@ use super::track_ids::TrackIds;
 use super::upkeep;
 use crate::config::Config;
 use crate::deliver::{Delivery, LineKey, Stream};
-use crate::engine::Pipeline;
+use crate::pipeline::Pipeline;
 
 /// How long the sinks get to send what is left.
 const LAST_SENDS: Duration = Duration::from_secs(2);

@@ -9,8 +9,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use parking_lot::Mutex;
 use serde::Serialize;
 
+use crate::analysis::Rejected;
 use crate::draw::Sheet;
-use crate::engine::{FrameReport, Rejected};
+use crate::pipeline::FrameReport;
 use crate::prepare::{Region, Resampler};
 use crate::types::{BBox, Counts, DetectionMessage, Event, Frame, Name, Rect, Size};
 

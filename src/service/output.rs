@@ -6,9 +6,10 @@ use super::monitor::Monitor;
 use super::snapshots::Snapshots;
 use super::state::NodeState;
 use super::track_ids::TrackIds;
+use crate::analysis::BestView;
 use crate::deliver::Delivery;
-use crate::engine::{FrameReport, Output};
-use crate::types::{Counts, Event, EventKind};
+use crate::pipeline::{FrameReport, Output};
+use crate::types::{Counts, Event};
 
 pub(super) struct ServiceOutput {
     pub delivery: Arc<Delivery>,
@@ -23,7 +24,6 @@ impl Output for ServiceOutput {
         if report.newsworthy {
             self.delivery.detections(report.message);
         }
-        self.snapshots.offer(report);
         self.monitor.frame(report);
     }
 
@@ -34,9 +34,10 @@ impl Output for ServiceOutput {
         }
         self.delivery.event(event);
         self.monitor.event(event);
-        if let (EventKind::ObjectEnd { .. }, Some(subject)) = (&event.kind, &event.subject) {
-            self.snapshots.track_ended(&event.camera, subject.track);
-        }
+    }
+
+    fn best_views(&self, report: &FrameReport, views: &[BestView]) -> bool {
+        self.snapshots.offer(report, views)
     }
 
     fn counts(&self, camera: &str, counts: &Counts) {

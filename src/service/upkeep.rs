@@ -7,7 +7,7 @@ use crossbeam_channel::Receiver;
 
 use super::daemon::Service;
 use crate::deliver::Switch;
-use crate::engine::spawn;
+use crate::threads::spawn;
 
 const TICK: Duration = Duration::from_millis(500);
 /// The outbox has the latest totals, so `state.json` follows this seldom, to spare SD cards.

@@ -9,6 +9,7 @@ mod detector;
 mod doctor;
 mod embed;
 mod end_to_end;
+mod engine;
 mod events;
 mod health;
 mod ingest;

@@ -13,9 +13,10 @@ use ort::session::{Session, SessionInputValue};
 use ort::value::{Tensor, TensorElementType, TensorRef};
 use parking_lot::Mutex;
 
-use super::{Graph, Program, Runner, Target, find, nvidia, spread};
+use super::program::{Graph, Program, Runner, Target, spread};
+use super::{find, nvidia};
 use crate::detect::Precision;
-use crate::detect::decode::Output;
+use crate::detect::task::OutputTensor;
 use crate::model::Device;
 use crate::model::graph::{PIXELS, Scaling};
 use crate::types::Size;
@@ -195,7 +196,7 @@ impl Runner for Sessions {
         buffer.get_mut(..count * canvas.area() * 3).context("the batch is larger than its buffer")
     }
 
-    fn run(&mut self, read: &mut dyn FnMut(&[Output]) -> Result<()>) -> Result<()> {
+    fn run(&mut self, read: &mut dyn FnMut(&[OutputTensor]) -> Result<()>) -> Result<()> {
         let (count, height, width) = (self.count, self.canvas.height as usize, self.canvas.width as usize);
         let buffer = self.pinned.as_ref().map_or(&self.pixels[..], |(tensor, _)| tensor.extract_tensor().1);
         let pixels = &buffer[..count * height * width * 3];
@@ -214,9 +215,9 @@ impl Runner for Sessions {
         for index in 0..results.len() {
             let result = &results[index];
             outputs.push(if *result.data_type() == TensorElementType::Uint8 {
-                result.try_extract_tensor().map(|(dims, bytes)| Output { dims, values: &[], bytes })?
+                result.try_extract_tensor().map(|(dims, bytes)| OutputTensor { dims, values: &[], bytes })?
             } else {
-                result.try_extract_tensor().map(|(dims, values)| Output { dims, values, bytes: &[] })?
+                result.try_extract_tensor().map(|(dims, values)| OutputTensor { dims, values, bytes: &[] })?
             });
         }
         read(&outputs)

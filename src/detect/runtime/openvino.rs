@@ -9,9 +9,10 @@ use openvino::{
 };
 use parking_lot::{Mutex, MutexGuard};
 
-use super::{Graph, Program, Runner, Target, find, spread};
+use super::find;
+use super::program::{Graph, Program, Runner, Target, spread};
 use crate::detect::Precision;
-use crate::detect::decode::Output;
+use crate::detect::task::OutputTensor;
 use crate::model::Device;
 use crate::types::Size;
 
@@ -114,9 +115,9 @@ fn build(graph: &Graph, target: &Target, fixed: Option<Size>) -> Result<Compiled
 
 impl Program for Arc<Compiled> {
     fn runner(&self) -> Result<Box<dyn Runner>> {
-        let general = Lane::new(&self.general.lock(), &self.graph)?;
-        let lanes = vec![general];
-        Ok(Box::new(Requests { compiled: self.clone(), lanes, lane: 0, canvas: Size::default(), staged: Vec::new() }))
+        let general = InferSlot::new(&self.general.lock(), &self.graph)?;
+        let slots = vec![general];
+        Ok(Box::new(Requests { compiled: self.clone(), slots, slot: 0, canvas: Size::default(), staged: Vec::new() }))
     }
 
     fn specialise(&self, canvas: Size) -> Result<()> {
@@ -137,13 +138,13 @@ impl Program for Arc<Compiled> {
 }
 
 /// A request to one compiled model.
-struct Lane {
+struct InferSlot {
     request: InferRequest,
     input: Tensor,
     outputs: usize,
 }
 
-impl Lane {
+impl InferSlot {
     fn new(model: &CompiledModel, graph: &Graph) -> Result<Self> {
         let element = if matches!(graph, Graph::Encoded(_)) { ElementType::U8 } else { ElementType::F32 };
         let input = Tensor::new(element, &Shape::new(&[1])?)?;
@@ -153,8 +154,8 @@ impl Lane {
 
 struct Requests {
     /// The general model's, then those of the special ones in their order.
-    lanes: Vec<Lane>,
-    lane: usize,
+    slots: Vec<InferSlot>,
+    slot: usize,
     canvas: Size,
     /// Pixels that still have to become floats.
     staged: Vec<u8>,
@@ -165,39 +166,39 @@ impl Runner for Requests {
     fn pixels(&mut self, canvas: Size, count: usize) -> Result<&mut [u8]> {
         let graph = &self.compiled.graph;
         let special = self.compiled.special.lock();
-        for (_, model) in &special[self.lanes.len() - 1..] {
-            self.lanes.push(Lane::new(model, graph)?);
+        for (_, model) in &special[self.slots.len() - 1..] {
+            self.slots.push(InferSlot::new(model, graph)?);
         }
-        self.lane = special.iter().position(|(size, _)| *size == canvas).map_or(0, |position| position + 1);
+        self.slot = special.iter().position(|(size, _)| *size == canvas).map_or(0, |position| position + 1);
         self.canvas = canvas;
         drop(special);
-        let lane = &mut self.lanes[self.lane];
+        let slot = &mut self.slots[self.slot];
         let shape = Shape::new(&dims(graph, [canvas.width.into(), canvas.height.into()], count))?;
         // The crate returns a second owner of the same tensor, which must not free it.
-        std::mem::forget(lane.input.set_shape(&shape)?);
-        lane.request.set_input_tensor(&lane.input)?;
+        std::mem::forget(slot.input.set_shape(&shape)?);
+        slot.request.set_input_tensor(&slot.input)?;
         if let Graph::Encoded(_) = graph {
-            return Ok(lane.input.get_raw_data_mut()?);
+            return Ok(slot.input.get_raw_data_mut()?);
         }
         self.staged.resize(count * canvas.area() * 3, 0);
         Ok(&mut self.staged)
     }
 
-    fn run(&mut self, read: &mut dyn FnMut(&[Output]) -> Result<()>) -> Result<()> {
-        let lane = &mut self.lanes[self.lane];
+    fn run(&mut self, read: &mut dyn FnMut(&[OutputTensor]) -> Result<()>) -> Result<()> {
+        let slot = &mut self.slots[self.slot];
         if let Graph::File { scaling, .. } = self.compiled.graph {
-            spread(&self.staged, self.canvas, scaling, lane.input.get_data_mut()?);
+            spread(&self.staged, self.canvas, scaling, slot.input.get_data_mut()?);
         }
-        lane.request.infer().context("OpenVINO failed to run the model")?;
+        slot.request.infer().context("OpenVINO failed to run the model")?;
         let fetch = |index| {
-            let tensor = lane.request.get_output_tensor_by_index(index)?;
+            let tensor = slot.request.get_output_tensor_by_index(index)?;
 
             Ok((tensor.get_shape()?, tensor))
         };
-        let tensors = (0..lane.outputs).map(fetch).collect::<Result<Vec<_>>>()?;
+        let tensors = (0..slot.outputs).map(fetch).collect::<Result<Vec<_>>>()?;
         let mut outputs = Vec::with_capacity(tensors.len());
         for (shape, tensor) in &tensors {
-            let mut output = Output { dims: shape.get_dimensions(), values: &[], bytes: &[] };
+            let mut output = OutputTensor { dims: shape.get_dimensions(), values: &[], bytes: &[] };
             match tensor.get_element_type()? {
                 // An empty tensor has no address.
                 _ if tensor.get_size()? == 0 => {}

@@ -5,9 +5,8 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde::Serialize;
 
-use super::{Runtime, hardware, nvidia, onnxruntime, openvino};
+use super::{Runtime, hardware, nvidia, onnxruntime, openvino, runtimes_of};
 use crate::detect::Precision;
-use crate::detect::choose::runtimes_of;
 use crate::model::Device;
 
 #[derive(Clone, Debug, Serialize)]

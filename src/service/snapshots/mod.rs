@@ -1,7 +1,6 @@
-//! The best picture of each track. The engine's threads only choose; one thread of its own encodes.
+//! The best picture of each track. Each camera's analysis chooses the views, and one thread here encodes them.
 
 mod cache;
-mod choose;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -11,15 +10,16 @@ use parking_lot::Mutex;
 
 pub use cache::Jpeg;
 
+use crate::analysis::BestView;
 use crate::config::SnapshotConfig;
 use crate::deliver::{CameraTopic, Delivery};
 use crate::draw::Sheet;
-use crate::engine::{FrameReport, contained, spawn};
+use crate::pipeline::FrameReport;
 use crate::prepare::Resampler;
 use crate::telemetry::Repeats;
+use crate::threads::{contained, spawn};
 use crate::types::{BBox, Frame, Name, Object, Rect, Size};
 use cache::PictureCache;
-use choose::{Chooser, View};
 
 /// Short, because a waiting frame is a buffer that its decoder lacks.
 const QUEUE: usize = 4;
@@ -45,14 +45,13 @@ struct SnapshotStore {
 
 #[derive(Default)]
 struct CameraPictures {
-    chooser: Chooser,
     latest: Option<Jpeg>,
 }
 
 struct SnapshotRequest {
     camera: Name,
     frame: Frame,
-    views: Vec<View>,
+    views: Vec<BestView>,
     boxes: bool,
     crop: bool,
 }
@@ -72,32 +71,17 @@ impl Snapshots {
         self.store.settings.lock().clone_from(settings);
     }
 
-    /// Never waits. A view that finds the queue full is offered again with the next frame.
-    pub(super) fn offer(&self, FrameReport { message, frame, config, .. }: &FrameReport) {
-        if !config.snapshots || message.objects.is_empty() {
-            return;
-        }
-        let mut cameras = self.store.cameras.lock();
-        let chooser = &mut cameras.entry(message.camera.clone()).or_default().chooser;
-        let views = chooser.wanted(&message.objects, frame.size(), frame.stream_time);
-        // The lock keeps other cameras from filling the queue in between.
-        if !views.is_empty() && !self.queue.is_full() {
-            chooser.taken(&views, frame.stream_time);
-            let (boxes, crop) = (config.snapshot_boxes, config.snapshot_crop);
-            let _ = self.queue.try_send(SnapshotRequest {
-                camera: message.camera.clone(),
-                frame: Frame::clone(frame),
-                views,
-                boxes,
-                crop,
-            });
-        }
-    }
-
-    pub(super) fn track_ended(&self, camera: &str, track: u64) {
-        if let Some(camera) = self.store.cameras.lock().get_mut(camera) {
-            camera.chooser.ended(track);
-        }
+    /// Never waits. Returns whether there was room for the views.
+    pub(super) fn offer(&self, FrameReport { message, frame, config, .. }: &FrameReport, views: &[BestView]) -> bool {
+        self.store.cameras.lock().entry(message.camera.clone()).or_default();
+        let request = SnapshotRequest {
+            camera: message.camera.clone(),
+            frame: Frame::clone(frame),
+            views: views.to_vec(),
+            boxes: config.snapshot_boxes,
+            crop: config.snapshot_crop,
+        };
+        self.queue.try_send(request).is_ok()
     }
 
     /// Drops a camera's pictures, here and on the broker.

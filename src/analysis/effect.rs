@@ -1,0 +1,67 @@
+//! What a camera's analysis asks its caller to do.
+
+use std::sync::Arc;
+
+use super::{BestView, Purpose, Rejected};
+use crate::config::CameraConfig;
+use crate::detect::task::Query;
+use crate::prepare::{Plan, Region};
+use crate::schedule::Urgency;
+use crate::types::{Counts, DetectionMessage, EventKind, Frame, StreamTime, Subject, Utc};
+
+pub enum Effect {
+    /// The caller owes one `Answered` or `Dropped` for it.
+    Examine(Work),
+    Event(Occurrence),
+    Counts(Counts),
+    Report(Box<FrameResult>),
+    Online(bool),
+    Info(String),
+    /// Repeats of `message` are summarised. `detail` may differ between them.
+    Warning {
+        message: String,
+        detail: String,
+    },
+}
+
+impl Effect {
+    pub fn warning(message: String) -> Self {
+        Self::Warning { message, detail: String::new() }
+    }
+}
+
+/// Some regions of a frame, for a model to look at.
+pub struct Work {
+    pub purpose: Purpose,
+    pub frame: Frame,
+    pub regions: Vec<Region>,
+    pub query: Query,
+    pub urgency: Urgency,
+    /// Every frame will have this shape, which is worth compiling the model for.
+    pub shape_recurs: bool,
+}
+
+/// An event that has no id yet.
+#[derive(Clone, Debug)]
+pub struct Occurrence {
+    pub kind: EventKind,
+    pub subject: Option<Subject>,
+    pub time: Utc,
+    pub stream_time: StreamTime,
+}
+
+/// The outcome of a frame that was examined or skipped.
+pub struct FrameResult {
+    pub message: DetectionMessage,
+    pub frame: Frame,
+    /// It was examined and has objects, or the scene has just emptied.
+    pub newsworthy: bool,
+    /// The length of a file, once it is known.
+    pub source_seconds: Option<f64>,
+    pub config: Arc<CameraConfig>,
+    pub counts: Counts,
+    pub plan: Plan,
+    pub rejected: Vec<Rejected>,
+    /// The objects whose picture should be taken from this frame.
+    pub best_views: Vec<BestView>,
+}

@@ -1,0 +1,86 @@
+//! What can happen to a camera.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::{BestView, ModelTraits};
+use crate::config::CameraConfig;
+use crate::detect::task::Findings;
+use crate::ingest::Facts;
+use crate::schedule::{DropReason, ModelId};
+use crate::types::{Counts, EndReason, Frame, Utc};
+
+/// What a step may need from outside.
+pub struct Context<'a> {
+    pub now: Instant,
+    pub utc: Utc,
+    /// Gives out an id that no track of any camera has had.
+    pub next_track: &'a dyn Fn() -> u64,
+}
+
+pub enum Input<'a> {
+    Configure(&'a CameraConfig),
+    /// The lines' totals of an earlier run. Totals only ever rise.
+    Totals(&'a Counts),
+    Place(Placement),
+    /// The candidate model to compare with, if any.
+    Shadow(Option<Arc<ModelTraits>>),
+    Frame(Frame, &'a Facts),
+    /// A frame was sampled, but dropped before it got here.
+    Missed(DropReason),
+    /// The result of some work: the findings of each region, and the model's time for them.
+    Answered {
+        purpose: Purpose,
+        findings: Vec<Findings>,
+        took: Duration,
+    },
+    /// Some work was not carried out.
+    Dropped {
+        purpose: Purpose,
+        reason: DropReason,
+    },
+    /// Stops waiting for the frames that are still out. Their results are ignored if they come.
+    Abandon,
+    Offline(Outage),
+    /// These views could not be kept, and are to be offered again.
+    ViewsRefused(Vec<BestView>),
+    /// The last step panicked.
+    Recover,
+}
+
+/// Why some work was asked for. It comes back with the result.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    /// Only this holds up the frames behind it.
+    Detect {
+        slot: u64,
+    },
+    Shadow(ModelId),
+}
+
+/// What routing has decided for a camera.
+pub struct Placement {
+    pub model: Option<Arc<ModelTraits>>,
+    /// The share of sampled frames to let in.
+    pub admitted: f64,
+    pub tier_load: f64,
+}
+
+/// The source has stopped.
+#[derive(Clone, Debug)]
+pub struct Outage {
+    pub reason: String,
+    /// The reason that its tracks end with.
+    pub tracks: EndReason,
+    pub is_failure: bool,
+}
+
+impl Outage {
+    pub fn planned(reason: &str, tracks: EndReason) -> Self {
+        Self { reason: reason.into(), tracks, is_failure: false }
+    }
+
+    pub fn failure(reason: String) -> Self {
+        Self { reason, tracks: EndReason::CameraOffline, is_failure: true }
+    }
+}

@@ -1,0 +1,93 @@
+//! From the raw boxes of a frame's regions to one box for each object that the camera wants.
+
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::ModelTraits;
+use crate::config::CameraConfig;
+use crate::detect::task::Findings;
+use crate::detect::task::boxes::nms;
+use crate::prepare::Region;
+use crate::rules::Rejection;
+use crate::track::Observation;
+use crate::types::{BBox, Name, Size};
+
+const MOST_OBJECTS: usize = 300;
+
+/// A box that was found but not reported as a new object, and why.
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Rejected {
+    pub label: Name,
+    pub score: f32,
+    #[serde(rename = "box")]
+    pub bbox: BBox,
+    pub reason: Rejection,
+}
+
+#[derive(Default)]
+pub(super) struct Merged {
+    /// For the tracker, best first.
+    pub kept: Vec<Observation>,
+    pub rejected: Vec<Rejected>,
+}
+
+struct RegionBox {
+    region: usize,
+    seen: Observation,
+}
+
+/// `findings` has an entry for each of `regions`.
+pub(super) fn merge(
+    findings: Vec<Findings>,
+    regions: &[Region],
+    picture: Size,
+    model: &ModelTraits,
+    config: &CameraConfig,
+) -> Merged {
+    let iou = config.nms_iou as f32;
+    let mut all = Vec::new();
+    for (index, (Findings::Boxes(mut boxes), region)) in findings.into_iter().zip(regions).enumerate() {
+        nms(&mut boxes, if model.needs_nms { iou } else { 1.0 }, MOST_OBJECTS);
+        all.extend(boxes.iter().map(|found| RegionBox {
+            region: index,
+            seen: Observation {
+                label: model.labels[usize::from(found.class)].clone(),
+                score: found.score,
+                bbox: found.bbox,
+                confident: true,
+                cut: region.cuts(found.bbox, picture),
+                scale: region.scale(),
+            },
+        }));
+    }
+    all.sort_by(|a, b| b.seen.score.total_cmp(&a.seen.score));
+    all.truncate(MOST_OBJECTS);
+    let mut merged = Merged::default();
+    for (rank, RegionBox { region, seen }) in all.iter().enumerate() {
+        let is_duplicate = all.iter().enumerate().any(|(other_rank, other)| {
+            other.region != *region && is_better_view(&other.seen, seen, other_rank < rank, iou)
+        });
+        let rejection = config.filter().rejection(&seen.label, seen.score, seen.bbox, picture);
+        if is_duplicate || rejection == Some(Rejection::Label) {
+            continue;
+        }
+        if let Some(reason) = rejection {
+            merged.rejected.push(Rejected { label: seen.label.clone(), score: seen.score, bbox: seen.bbox, reason });
+        }
+        if rejection.is_none_or(|reason| reason == Rejection::LowScore) {
+            merged.kept.push(Observation { confident: rejection.is_none(), ..seen.clone() });
+        }
+    }
+    merged
+}
+
+/// Regions may overlap. The one that shows an object whole wins, unless its score is under half of the other's.
+fn is_better_view(other: &Observation, own: &Observation, other_ranks_higher: bool, iou: f32) -> bool {
+    other.label == own.label
+        && match (own.cut, other.cut) {
+            (true, false) => own.bbox.share_inside(other.bbox) > 0.6 && other.score > 0.5 * own.score,
+            (false, true) => other.bbox.iou(own.bbox) > iou && own.score <= 0.5 * other.score,
+            _ => other_ranks_higher && own.bbox.iou(other.bbox) > iou.min(0.5),
+        }
+}

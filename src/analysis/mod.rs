@@ -1,0 +1,26 @@
+//! One camera, from sampled frames to messages. No I/O, no threads, no clock reads.
+//!
+//! [`Analysis::step`] takes an [`Input`] and appends [`Effect`]s, which the caller carries out in order.
+
+mod best_view;
+mod effect;
+mod frame_order;
+mod input;
+mod merge;
+mod model;
+mod results;
+mod shadow;
+mod status;
+mod step;
+#[cfg(test)]
+mod tests;
+mod tracking;
+
+pub use best_view::BestView;
+pub use effect::{Effect, FrameResult, Occurrence, Work};
+pub use input::{Context, Input, Outage, Placement, Purpose};
+pub use merge::Rejected;
+pub use model::ModelTraits;
+pub use shadow::ShadowStatus;
+pub use status::{CameraState, CameraStatus};
+pub use step::{Analysis, Pacing};

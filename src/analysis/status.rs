@@ -1,0 +1,92 @@
+//! What a camera reports about itself. Nothing here holds a secret.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use serde::Serialize;
+
+use super::{FrameResult, ShadowStatus};
+use crate::ingest::Facts;
+use crate::prepare::Mode;
+use crate::schedule::DropReason;
+use crate::telemetry::Histogram;
+use crate::types::{Counts, Examined, Frame, Name, Utc};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum CameraState {
+    #[default]
+    Connecting,
+    Online,
+    Offline,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct CameraStatus {
+    pub state: CameraState,
+    /// Why it is offline.
+    pub reason: Option<String>,
+    pub url: String,
+    pub width: u32,
+    pub height: u32,
+    pub stream: Facts,
+    /// As configured.
+    pub fps: f64,
+    /// Lower than `fps` while every tier is full.
+    pub admitted_fps: f64,
+    /// The mode in effect: `frame` in place of `regions` with a model that cannot be packed.
+    pub gate: Mode,
+    /// Its regions are shown smaller and its scans are rarer, because its tier is nearly full.
+    pub thrifty: bool,
+    pub tier: Option<String>,
+    pub model: Option<Name>,
+    pub last_frame: Option<Utc>,
+    pub last_inference: Option<Utc>,
+    /// Connections that failed or broke.
+    pub failures: u64,
+    pub examined: u64,
+    pub skipped: u64,
+    pub dropped: u64,
+    pub drops: BTreeMap<DropReason, u64>,
+    /// Examined, but after the deadline.
+    pub late: u64,
+    /// Of examined frames.
+    pub latency: Histogram,
+    /// From a frame's arrival until it is decoded.
+    pub decoding: Histogram,
+    /// Time spent on motion and resizing.
+    pub preparing: Histogram,
+    /// Time spent on NMS, tracks, zones and lines.
+    pub tracking: Histogram,
+    pub counts: Counts,
+    pub shadow: Option<ShadowStatus>,
+}
+
+impl CameraStatus {
+    pub(super) fn count_arrival(&mut self, frame: &Frame, facts: &Facts, now: Instant) {
+        self.width = frame.size().width;
+        self.height = frame.size().height;
+        self.last_frame = Some(frame.time);
+        self.stream.clone_from(facts);
+        self.decoding.observe(now.saturating_duration_since(frame.arrived));
+    }
+
+    pub(super) fn count_result(&mut self, result: &FrameResult, deadline: Duration, now: Instant) {
+        if result.plan.examined == Examined::None {
+            self.skipped += 1;
+            return;
+        }
+        let latency = now.saturating_duration_since(result.frame.arrived);
+        self.examined += 1;
+        self.late += u64::from(latency > deadline);
+        self.latency.observe(latency);
+        self.last_inference = Some(result.frame.time);
+    }
+
+    pub(super) fn count_drop(&mut self, reason: DropReason) {
+        self.dropped += 1;
+        *self.drops.entry(reason).or_default() += 1;
+    }
+}

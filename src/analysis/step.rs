@@ -1,0 +1,299 @@
+//! Takes each input to the gate, the frame order and the tracker.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::frame_order::{FrameOrder, Outcome};
+use super::results::{PlannedFrame, Results};
+use super::shadow::Shadow;
+use super::{CameraState, CameraStatus, Context, Effect, Input, ModelTraits, Outage, Placement, Purpose, Work};
+use crate::config::CameraConfig;
+use crate::detect::task::Query;
+use crate::ingest::Facts;
+use crate::prepare::{Gate, Mode};
+use crate::schedule::{Blindness, CameraId, DropReason, Throttle, TimeLimits, Urgency, Workload, should_shrink};
+use crate::types::{EventKind, Examined, Frame, Name};
+
+/// For a frame on a tier that nobody watches any more. The frames behind it must not wait for ever.
+const LONGEST_WAIT: Duration = Duration::from_secs(60);
+/// A camera holds the pixels of as many frames as come within its deadline, but within these bounds.
+const LEAST_FRAMES_HELD: usize = 16;
+const MOST_FRAMES_HELD: usize = 64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pacing {
+    /// What cannot be examined in time is dropped.
+    Live,
+    /// Frames have no deadline, and the caller gives the next only when the last is done.
+    Lossless,
+}
+
+/// The model that frames go to now, with what this camera asks of it.
+struct Serving {
+    model: Arc<ModelTraits>,
+    query: Query,
+}
+
+pub struct Analysis {
+    id: CameraId,
+    name: Name,
+    pacing: Pacing,
+    config: Arc<CameraConfig>,
+    serving: Option<Serving>,
+    shadow: Option<Shadow>,
+    throttle: Throttle,
+    workload: Workload,
+    blindness: Blindness,
+    gate: Gate,
+    order: FrameOrder,
+    results: Results,
+    /// As the source last said. `status` follows when the frames before have finished.
+    connected: Option<bool>,
+    /// A frame is being planned or tracked, so a panic now would leave it without an outcome.
+    frame_in_hand: bool,
+    status: CameraStatus,
+}
+
+impl Analysis {
+    /// `ordinal` counts the node's cameras from 0, and staggers their scans.
+    pub fn new(id: CameraId, name: Name, config: &CameraConfig, pacing: Pacing, ordinal: usize) -> Self {
+        let mut results = Results::default();
+        results.tracking.configure(config);
+        Self {
+            id,
+            name,
+            pacing,
+            config: Arc::new(config.clone()),
+            serving: None,
+            shadow: None,
+            throttle: Throttle::new(id),
+            workload: Workload::default(),
+            blindness: Blindness::default(),
+            gate: Gate::new(config.gate_settings(config.gate), ordinal),
+            order: FrameOrder::default(),
+            results,
+            connected: None,
+            frame_in_hand: false,
+            status: CameraStatus { gate: config.gate, ..CameraStatus::default() },
+        }
+    }
+
+    pub fn step(&mut self, input: Input, context: &Context, effects: &mut Vec<Effect>) {
+        match input {
+            Input::Configure(config) => self.configure(config, context, effects),
+            Input::Totals(totals) => self.results.resume(totals, context.utc, effects),
+            Input::Place(placement) => self.place(placement),
+            Input::Shadow(model) => self.set_shadow(model),
+            Input::Frame(frame, facts) => self.admit(frame, facts, context, effects),
+            Input::Missed(reason) => self.order.push(Outcome::Dropped(reason, None)),
+            Input::Answered { purpose: Purpose::Detect { slot }, findings, .. } => self.order.answered(slot, findings),
+            Input::Dropped { purpose: Purpose::Detect { slot }, reason } => self.order.dropped(slot, reason),
+            Input::Answered { purpose: Purpose::Shadow(model), findings, took } => {
+                if let Some(shadow) = self.shadow.as_mut().filter(|shadow| shadow.model.id == model) {
+                    shadow.answered(findings, took, &self.config);
+                }
+            }
+            Input::Dropped { purpose: Purpose::Shadow(model), .. } => {
+                if let Some(shadow) = self.shadow.as_mut().filter(|shadow| shadow.model.id == model) {
+                    shadow.dropped();
+                }
+            }
+            Input::Abandon => self.order.abandon(),
+            Input::Offline(outage) => self.go_offline(outage),
+            Input::ViewsRefused(views) => views.iter().for_each(|view| self.results.views.refused(view)),
+            Input::Recover => self.recover(),
+        }
+        while let Some(outcome) = self.order.pop(context.now) {
+            self.conclude(outcome, context, effects);
+        }
+    }
+
+    pub fn config(&self) -> &Arc<CameraConfig> {
+        &self.config
+    }
+
+    /// What it asks of its model now.
+    pub fn workload(&self) -> Workload {
+        if self.connected == Some(true) { self.workload } else { Workload::default() }
+    }
+
+    /// Whether every frame so far has its outcome.
+    pub fn is_settled(&self) -> bool {
+        self.order.is_empty()
+    }
+
+    /// Without the tier and the times of work, which only the caller knows.
+    pub fn status(&self) -> CameraStatus {
+        CameraStatus {
+            url: self.config.url.as_ref().map(ToString::to_string).unwrap_or_default(),
+            fps: self.config.fps,
+            admitted_fps: self.config.fps * self.throttle.admitted,
+            model: self.serving.as_ref().map(|serving| serving.model.name.clone()),
+            shadow: self.shadow.as_ref().map(|shadow| shadow.status.clone()),
+            counts: self.results.counts(),
+            ..self.status.clone()
+        }
+    }
+
+    fn configure(&mut self, config: &CameraConfig, context: &Context, effects: &mut Vec<Effect>) {
+        if *self.config != *config {
+            self.config = Arc::new(config.clone());
+            let model = self.serving.take().map(|serving| serving.model);
+            self.serve_with(model);
+            self.gate.reconfigure(config.gate_settings(self.status.gate));
+            self.results.configure(config, context.utc, effects);
+        }
+    }
+
+    fn place(&mut self, Placement { model, admitted, tier_load }: Placement) {
+        if model.as_ref().map(|model| model.id) != self.serving.as_ref().map(|serving| serving.model.id) {
+            let mode = self.status.gate;
+            self.serve_with(model);
+            if self.status.gate != mode {
+                self.gate.reconfigure(self.config.gate_settings(self.status.gate));
+            }
+        }
+        self.throttle.admitted = admitted;
+        self.status.thrifty = self.status.gate == Mode::Regions && should_shrink(self.status.thrifty, tier_load);
+        self.gate.set_thrifty(self.status.thrifty);
+    }
+
+    /// The one place where the gate's effective mode is worked out.
+    fn serve_with(&mut self, model: Option<Arc<ModelTraits>>) {
+        self.status.gate = model.as_ref().map_or(self.config.gate, |model| self.config.gate.effective(model.canvas));
+        self.serving = model.map(|model| Serving { query: model.query(&self.config), model });
+    }
+
+    /// A candidate that stays keeps its tally.
+    fn set_shadow(&mut self, model: Option<Arc<ModelTraits>>) {
+        if model.as_ref().map(|model| model.id) != self.shadow.as_ref().map(|shadow| shadow.model.id) {
+            self.shadow = model.map(|model| Shadow::new(self.id, model));
+        }
+    }
+
+    fn go_offline(&mut self, outage: Outage) {
+        self.status.failures += u64::from(outage.is_failure);
+        self.status.reason = Some(outage.reason.clone());
+        if self.connected.replace(false) != Some(false) {
+            self.order.push(Outcome::Offline(outage));
+        }
+    }
+
+    fn go_online(&mut self, frame: &Frame, facts: &Facts, effects: &mut Vec<Effect>) {
+        if facts.codec != "picture" {
+            let (name, size, Facts { codec, decoder, .. }) = (&self.name, frame.size(), facts);
+            effects.push(Effect::Info(format!("camera {name}: {codec} {size}, decoded by the {decoder} profile")));
+        }
+        // A restarted source counts its time and epochs from 0 again.
+        self.gate.reset();
+        self.status.reason = None;
+        self.order.push(Outcome::Online);
+    }
+
+    fn recover(&mut self) {
+        if std::mem::take(&mut self.frame_in_hand) {
+            self.gate.reset();
+            self.order.push(Outcome::Dropped(DropReason::Failed, None));
+        }
+    }
+
+    fn admit(&mut self, frame: Frame, facts: &Facts, context: &Context, effects: &mut Vec<Effect>) {
+        self.frame_in_hand = true;
+        if self.connected.replace(true) != Some(true) {
+            self.go_online(&frame, facts, effects);
+        }
+        self.status.count_arrival(&frame, facts, context.now);
+        self.workload.frame_arrived(frame.arrived, self.config.fps);
+        if self.order.waited(context.now) > LONGEST_WAIT + self.config.deadline.0 {
+            self.order.abandon();
+        }
+        if let Err(reason) = self.plan(frame, facts, context, effects) {
+            self.order.push(Outcome::Dropped(reason, None));
+        }
+        self.frame_in_hand = false;
+    }
+
+    fn plan(
+        &mut self,
+        frame: Frame,
+        facts: &Facts,
+        context: &Context,
+        effects: &mut Vec<Effect>,
+    ) -> Result<(), DropReason> {
+        let (deadline, fps, mode) = (self.config.deadline.0, self.config.fps, self.status.gate);
+        if !self.throttle.admits() {
+            return Err(DropReason::Throttled);
+        }
+        let room = ((deadline.as_secs_f64() * fps) as usize).clamp(LEAST_FRAMES_HELD, MOST_FRAMES_HELD);
+        if self.order.frames_held() >= room {
+            return Err(DropReason::Blocked);
+        }
+        let Serving { model, query } = self.serving.as_ref().ok_or(DropReason::Failed)?;
+        let plan = self.gate.plan(&frame, &self.results.tracking.hints(frame.stream_time), model.canvas);
+        self.workload.frame_planned(plan.regions.iter().map(|region| region.size.area()).sum(), mode == Mode::Regions);
+        if plan.froze {
+            self.order.push(Outcome::Frozen);
+        }
+        let planned = PlannedFrame { frame, plan, model: model.clone(), source_seconds: facts.duration_seconds };
+        if planned.plan.regions.is_empty() {
+            self.order.push(Outcome::Done(planned, Vec::new()));
+            return Ok(());
+        }
+        let (period, blind) = (Duration::from_secs_f64(1.0 / fps), self.blindness.is_blind(context.now));
+        let limits = (self.pacing == Pacing::Live).then_some(TimeLimits { deadline, period, blind });
+        effects.push(Effect::Examine(Work {
+            frame: planned.frame.clone(),
+            regions: planned.plan.regions.clone(),
+            query: query.clone(),
+            urgency: Urgency { arrived: planned.frame.arrived, priority: self.config.priority, limits },
+            shape_recurs: mode != Mode::Regions && facts.codec != "picture",
+            purpose: Purpose::Detect { slot: self.order.await_result(planned) },
+        }));
+        Ok(())
+    }
+
+    /// Lets the next outcome in line take effect.
+    fn conclude(&mut self, outcome: Outcome, context: &Context, effects: &mut Vec<Effect>) {
+        match outcome {
+            Outcome::Done(planned, findings) => {
+                self.frame_in_hand = true;
+                let result = self.results.track(&self.name, planned, findings, &self.config, context, effects);
+                self.frame_in_hand = false;
+                self.status.count_result(&result, self.config.deadline.0, context.now);
+                if result.plan.examined != Examined::None {
+                    self.blindness.examined();
+                    let offer =
+                        |shadow: &mut Shadow| shadow.offer(&result.frame, &result.message.objects, &self.config);
+                    effects.extend(self.shadow.as_mut().and_then(offer).map(Effect::Examine));
+                }
+                effects.push(Effect::Report(Box::new(result)));
+            }
+            Outcome::Dropped(reason, plan) => {
+                self.status.count_drop(reason);
+                self.blindness.dropped(reason, context.now);
+                if let Some(plan) = plan {
+                    self.gate.dropped(&plan);
+                }
+            }
+            Outcome::Frozen => {
+                let (name, span) = (&self.name, self.config.frozen_after);
+                let warning = format!("camera {name}: the picture has not changed for {span}; restart the camera");
+                effects.push(Effect::warning(warning));
+                effects.push(self.results.camera_event(EventKind::CameraFrozen, context.utc));
+            }
+            Outcome::Online => self.announce(CameraState::Online, EventKind::CameraOnline, context, effects),
+            Outcome::Offline(Outage { reason, tracks, .. }) => {
+                self.results.end_tracks(tracks, context.utc, effects);
+                self.announce(CameraState::Offline, EventKind::CameraOffline { reason }, context, effects);
+            }
+        }
+    }
+
+    fn announce(&mut self, state: CameraState, event: EventKind, context: &Context, effects: &mut Vec<Effect>) {
+        self.status.state = state;
+        if self.pacing == Pacing::Live {
+            effects.push(self.results.camera_event(event, context.utc));
+            effects.push(Effect::Online(state == CameraState::Online));
+        }
+    }
+}

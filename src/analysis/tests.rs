@@ -1,0 +1,6 @@
+//! A camera's analysis on a fake clock, with drawn pictures and a made-up model.
+
+mod outcomes;
+mod policies;
+mod rig;
+mod tracks;

@@ -1,0 +1,262 @@
+//! Builds the variants of one model: as exported or cut, in any precision, for any device.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::cache::Cache;
+use super::check::{LEAST_AGREEMENT, Probe};
+use super::runtime::{self, Board, Graph, Runtime, Target};
+use super::session::Variant;
+use super::task::Task;
+use super::task::boxes::{BoxDecoder, HeadDecoder};
+use super::{InputShape, Precision, Request};
+use crate::model::graph::{Calibration, Cut, Description, Dialect, Numbers, Onnx, adapt, dead_leaves};
+use crate::model::{Device, Layout};
+use crate::types::Size;
+
+const CALIBRATION_PICTURES: u64 = 16;
+/// The canvas of calibration and trials, where the graph leaves the choice.
+const TRIAL_SIDE: u32 = 416;
+const GPU_BATCH: usize = 8;
+
+/// A device, a runtime and a precision to run a model with.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Setup {
+    pub device: Device,
+    pub runtime: Runtime,
+    pub precision: Precision,
+}
+
+/// What a variant is built for.
+#[derive(Clone, Copy)]
+pub struct BuildOptions<'a> {
+    pub classes: &'a [u16],
+    pub threads: usize,
+    pub sessions: usize,
+    /// The device whose form of the graph is wanted: a reference for a GPU runs on the CPU.
+    pub shaped_for: Device,
+}
+
+pub struct VariantBuilder<'a> {
+    pub request: &'a Request,
+    pub description: Description,
+    /// The reason, for a graph that runs as it was exported.
+    pub cut: Result<Cut>,
+    pub cache: Cache,
+    onnx: Onnx,
+    calibration: std::cell::OnceCell<Calibration>,
+}
+
+impl<'a> VariantBuilder<'a> {
+    pub fn open(request: &'a Request) -> Result<Self> {
+        let path = &request.model.path;
+        let onnx = Onnx::read(path)?;
+        let (description, cut) = Description::of(&onnx.model, &request.model)
+            .with_context(|| format!("cannot use the model {}", path.display()))?;
+        let cache = Cache::open(&onnx.hash()?);
+        Ok(Self { request, description, cut, cache, onnx, calibration: Default::default() })
+    }
+
+    pub fn all_classes(&self) -> Vec<u16> {
+        (0..self.description.labels.len() as u16).collect()
+    }
+
+    pub fn layout(&self) -> Layout {
+        self.cut.as_ref().map_or(self.description.layout, |cut| cut.layout)
+    }
+
+    /// Whether its outputs are rows in the order of their scores, which the least noise shuffles.
+    pub fn sorts_rows(&self) -> bool {
+        self.cut.is_err() && matches!(self.layout(), Layout::End2end | Layout::Rtdetr)
+    }
+
+    fn dla_core(&self, device: Device) -> Option<u32> {
+        self.request.dla_core.filter(|_| device == Device::Tensorrt)
+    }
+
+    /// Names what is behind `device`, or says why the model cannot run there.
+    pub fn hardware(&self, device: Device) -> Result<String> {
+        let allowed = &self.request.model.devices;
+        ensure!(allowed.is_empty() || allowed.contains(&device), "the model's `devices` do not include it");
+        let name = runtime::hardware(device, self.request.gpu)?;
+        let Some(core) = self.dla_core(device) else { return Ok(name) };
+        // ONNX Runtime would quietly take another core, or the GPU.
+        let cores = Board::find().map_or(0, |board| board.usable_dla_cores());
+        ensure!(core < cores, "there is no DLA core {core}: TensorRT can use {cores} here, counted from 0");
+        Ok(format!("{name}, DLA core {core}"))
+    }
+
+    /// FP32 on the CPU, which everything else is compared with.
+    pub fn plain(&self) -> Result<Setup> {
+        let mut runtimes = [Runtime::OpenVino, Runtime::OnnxRuntime].into_iter();
+        let Some(runtime) = runtimes.find(|runtime| runtime.precisions(Device::Cpu).is_ok()) else {
+            let errors = [Runtime::OpenVino, Runtime::OnnxRuntime].map(|it| it.precisions(Device::Cpu).err());
+            let errors: Vec<_> = errors.iter().flatten().map(|error| format!("{error:#}")).collect();
+            bail!("no inference runtime works. {}", errors.join(". "));
+        };
+        Ok(Setup { device: Device::Cpu, runtime, precision: Precision::Fp32 })
+    }
+
+    /// Gives up the cut unless it finds the boxes that the exported graph finds.
+    pub fn verify_cut(&mut self) -> Result<()> {
+        if self.cut.is_err() {
+            return Ok(());
+        }
+        // Another runtime may manage what this one could not.
+        let key = format!("{:?}", (self.description.layout, Runtime::OpenVino.library().ok()));
+        let fault = match self.cache.get::<Option<String>>("cut", &key) {
+            Some(fault) => fault,
+            None => {
+                tracing::info!("preparing {} for this machine, which is done once", self.request.model.name);
+                let (setup, classes) = (self.plain()?, self.all_classes());
+                let options = BuildOptions { classes: &classes, threads: 1, sessions: 1, shaped_for: Device::Cpu };
+                let probe = Probe::new(self.description.size.unwrap_or(self.trial_canvas(Device::Cpu)));
+                let exported = self.build_from(None, setup, options).and_then(|it| probe.boxes(&mut it.session()?, 1));
+                let compare = |exported: super::check::Answer| {
+                    let mut session = self.build(setup, options)?.session()?;
+                    let agreement = exported.agreement(&probe.boxes(&mut session, 1)?);
+                    ensure!(agreement >= LEAST_AGREEMENT, "cutting it changes its boxes");
+                    Probe::new(Size::new(128, 256)).outputs(&mut session, 1).context("it takes only one size").map(drop)
+                };
+                let fault = exported.and_then(compare).err().map(|error| error.to_string());
+                self.cache.put("cut", &key, &fault);
+                fault
+            }
+        };
+        if let Some(fault) = fault {
+            self.cut = Err(anyhow::anyhow!(fault));
+        }
+        Ok(())
+    }
+
+    fn input(&self, cut: Option<&Cut>, device: Device) -> InputShape {
+        let Description { size, batch, layout, .. } = self.description;
+        let step = cut.map_or(if self.onnx.model.meta("stride") == Some("64") { 64 } else { 32 }, Cut::step);
+        let square = Size::new(self.request.size, self.request.size).rounded_up(step);
+        let one_size = device != Device::Cpu || layout == Layout::Rtdetr;
+        let fixed = size.filter(|_| cut.is_none()).or(one_size.then_some(square));
+        // A DLA takes only one shape, the batch included.
+        let wanted =
+            if self.dla_core(device).is_some() { 1 } else { self.request.max_batch.unwrap_or(GPU_BATCH).max(1) };
+        let max_batch = match device {
+            Device::Tensorrt | Device::Cuda => {
+                batch.filter(|_| cut.is_none()).map_or(wanted, |batch| batch.min(wanted))
+            }
+            _ => 1,
+        };
+        let stretch = fixed.is_some() && matches!(layout, Layout::Rtdetr | Layout::Detr);
+        InputShape {
+            fixed,
+            step,
+            max_batch,
+            packable: cut.is_some_and(Cut::is_convolutional),
+            any_shape: false,
+            stretch,
+        }
+    }
+
+    pub fn trial_canvas(&self, device: Device) -> Size {
+        let input = self.input(self.cut.as_ref().ok(), device);
+        input.fixed.unwrap_or(Size::new(TRIAL_SIDE, TRIAL_SIDE).rounded_up(input.step))
+    }
+
+    /// Why this model cannot run that way, if it cannot.
+    pub fn obstacle(&self, setup: Setup) -> Option<String> {
+        if self.dla_core(setup.device).is_some() && setup.precision != Precision::Fp16 {
+            return Some(
+                "a DLA runs only fp16: it has no other floats, and takes no graph quantised in advance".into(),
+            );
+        }
+        let rewrites =
+            setup.precision == Precision::Int8 || (setup.device, setup.precision) == (Device::Cuda, Precision::Fp16);
+        let reason = self.cut.as_ref().err().filter(|_| rewrites)?;
+        Some(format!("it needs a graph that can be cut, and {reason}"))
+    }
+
+    pub fn build(&self, setup: Setup, options: BuildOptions) -> Result<Variant> {
+        self.build_from(self.cut.as_ref().ok(), setup, options)
+    }
+
+    fn build_from(&self, cut: Option<&Cut>, setup: Setup, options: BuildOptions) -> Result<Variant> {
+        let classes = options.classes.to_vec();
+        let mut input = self.input(cut, options.shaped_for);
+        if setup.device == Device::Cpu {
+            input.max_batch = 1;
+        }
+        let Description { coding, scaling, batch, .. } = self.description;
+        let (graph, decoder) = match cut {
+            Some(cut) => {
+                let numbers = match (setup.precision, setup.device, setup.runtime) {
+                    (Precision::Int8, Device::Tensorrt, _) => Numbers::Int8(Dialect::TensorRt, self.calibration(cut)?),
+                    (Precision::Int8, _, Runtime::OpenVino) => Numbers::Int8(Dialect::OpenVino, self.calibration(cut)?),
+                    (Precision::Int8, ..) => Numbers::Int8(Dialect::OnnxRuntime, self.calibration(cut)?),
+                    (Precision::Fp16, Device::Cuda, _) => Numbers::F16,
+                    _ => Numbers::F32,
+                };
+                let (bytes, head) = cut.finish(&classes, options.shaped_for == Device::Cpu, numbers)?;
+                (Graph::Encoded(bytes), BoxDecoder::Head(HeadDecoder::new(head, classes)))
+            }
+            None if self.onnx.external.is_empty() => {
+                (Graph::Encoded(adapt(&self.onnx.model, &self.description)), BoxDecoder::Whole { coding, classes })
+            }
+            None => {
+                let (path, input) = (self.request.model.path.clone(), self.description.input.name.clone());
+                (Graph::File { path, input, scaling }, BoxDecoder::Whole { coding, classes })
+            }
+        };
+        let least_batch = batch.filter(|_| cut.is_none()).unwrap_or(1);
+        let mut target = self.target(setup, input.fixed, [least_batch, input.max_batch.max(least_batch)]);
+        (target.threads, target.sessions) = (options.threads, options.sessions);
+        if matches!(setup.device, Device::Tensorrt | Device::Npu) {
+            let hardware = runtime::hardware(setup.device, target.gpu)?;
+            let form =
+                (setup, self.layout(), cut.map(|_| options.classes), target.fixed, target.batch, target.dla_core);
+            target.compiled =
+                self.cache.folder("engine", &format!("{hardware} {:?} {form:?}", setup.runtime.library()?));
+            if target.compiled.as_ref().and_then(|folder| folder.read_dir().ok()?.next()).is_none() {
+                tracing::info!("building the {} engine for {}, which can take minutes", setup.precision, setup.device);
+            }
+        }
+        Ok(Variant {
+            program: runtime::compile(graph, &target)?,
+            task: Arc::new(Task::Boxes(decoder)),
+            input,
+            least_batch,
+        })
+    }
+
+    fn target(&self, Setup { device, runtime, precision }: Setup, fixed: Option<Size>, batch: [usize; 2]) -> Target {
+        let Request { gpu, dla_core, .. } = *self.request;
+        Target { runtime, device, precision, threads: 1, sessions: 1, fixed, batch, gpu, dla_core, compiled: None }
+    }
+
+    fn calibration(&self, cut: &Cut) -> Result<&Calibration> {
+        if let Some(calibration) = self.calibration.get() {
+            return Ok(calibration);
+        }
+        let key = format!("{:?}", self.description.layout);
+        let calibration = match self.cache.get("calibration", &key) {
+            Some(calibration) => calibration,
+            None => self.calibrate(cut).inspect(|calibration| self.cache.put("calibration", &key, calibration))?,
+        };
+        Ok(self.calibration.get_or_init(|| calibration))
+    }
+
+    /// Synthetic pictures calibrate as well as photographs, and far better than a camera's own night frames.
+    fn calibrate(&self, cut: &Cut) -> Result<Calibration> {
+        let (bytes, mut observer) = cut.for_calibration();
+        let canvas = self.trial_canvas(Device::Cpu);
+        let program = runtime::compile(Graph::Encoded(bytes), &self.target(self.plain()?, Some(canvas), [1, 1]))?;
+        let mut runner = program.runner()?;
+        for seed in 0..CALIBRATION_PICTURES {
+            runner.pixels(canvas, 1)?.copy_from_slice(&dead_leaves(canvas, seed));
+            runner.run(&mut |outputs| {
+                outputs.iter().enumerate().for_each(|(at, output)| observer.see(at, output.dims, output.values));
+                Ok(())
+            })?;
+        }
+        observer.finish()
+    }
+}

@@ -1,0 +1,45 @@
+//! The question that goes with a patch, and its answer.
+
+use std::sync::Arc;
+
+use crate::types::{Detection, Rect};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Query {
+    /// Every box whose best class among `classes` scores at least `floor`.
+    Boxes { floor: f32, classes: Classes },
+}
+
+/// What a model found in one patch.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Findings {
+    /// In the frame's pixels, before NMS.
+    Boxes(Vec<Detection>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Classes {
+    All,
+    /// Sorted.
+    Only(Arc<[u16]>),
+}
+
+impl Classes {
+    pub fn contains(&self, class: u16) -> bool {
+        match self {
+            Self::All => true,
+            Self::Only(classes) => classes.binary_search(&class).is_ok(),
+        }
+    }
+}
+
+/// A patch that has been painted on a canvas.
+#[derive(Clone, Copy, Debug)]
+pub struct Placed<'a> {
+    /// Which canvas of the run.
+    pub canvas: usize,
+    pub place: Rect,
+    /// The part of the frame that it shows.
+    pub source: Rect,
+    pub query: &'a Query,
+}

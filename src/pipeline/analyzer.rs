@@ -1,0 +1,116 @@
+//! The pipeline for files: as fast as it can, dropping nothing.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, bail};
+
+use super::camera::CameraCommons;
+use super::deployment::Deployment;
+use super::pool::FinishingPool;
+use super::tier_list::{as_listed, has_accelerator};
+use super::{Camera, CameraListener, Output, Route};
+use crate::analysis::{Outage, Pacing};
+use crate::config::{CameraConfig, Config, TierConfig};
+use crate::detect::Info;
+use crate::ingest::{Source, Stop, Stream};
+use crate::types::{EndReason, Name};
+
+/// For a file's last frame. Only a hung detector takes this long.
+const LAST_FRAME_LIMIT: Duration = Duration::from_secs(3600);
+
+/// One tier with the models of some cameras, which wait for each frame's result. Nothing supervises it.
+pub struct LosslessRun {
+    deployment: Deployment,
+    pool: FinishingPool,
+}
+
+impl LosslessRun {
+    pub fn load<'a>(
+        config: &Config,
+        tier: &TierConfig,
+        cameras: impl Iterator<Item = (&'a Name, &'a CameraConfig)>,
+    ) -> anyhow::Result<Self> {
+        let cameras = cameras.map(|(name, camera)| (name.clone(), CameraConfig { shadow: None, ..camera.clone() }));
+        let config = Config { cameras: cameras.collect(), ..config.clone() };
+        let tiers = as_listed(std::slice::from_ref(tier), has_accelerator);
+        let deployment = Deployment::load(&config, &tiers, &Deployment::default())?;
+        deployment.activate();
+        Ok(Self { deployment, pool: FinishingPool::start(tiers[0].workers())? })
+    }
+
+    pub fn route(&self, camera: &CameraConfig) -> anyhow::Result<&Route> {
+        self.deployment.first_route(camera).context("no detector")
+    }
+
+    /// Its track ids begin at 1.
+    pub fn camera(&self, name: Name, config: &CameraConfig, output: Arc<dyn Output>) -> anyhow::Result<Arc<Camera>> {
+        let commons =
+            CameraCommons { output, pool: self.pool.clone(), last_track: Arc::default(), pacing: Pacing::Lossless };
+        let camera = Camera::new(name, config, &commons);
+        camera.place(Some(self.route(config)?.clone()), 1.0, 0.0);
+        Ok(camera)
+    }
+
+    /// Ends the camera's tracks, and returns once its output has been told everything.
+    pub fn finish(&self, camera: &Arc<Camera>, tracks: EndReason) {
+        let deadline = Instant::now() + LAST_FRAME_LIMIT;
+        camera.stop(Outage::planned("end of file", tracks));
+        camera.settle(deadline);
+        camera.flush(deadline);
+        for tier in self.deployment.serving_tiers() {
+            tier.forget(camera.id);
+        }
+    }
+}
+
+pub struct Analyzer {
+    camera: CameraConfig,
+    run: LosslessRun,
+}
+
+impl Analyzer {
+    /// Loads `camera`'s model on the first tier of `config`.
+    pub fn new(config: &Config, camera: &CameraConfig) -> anyhow::Result<Self> {
+        let first = config.tiers.first().cloned().unwrap_or_default();
+        // One frame is out at a time, so all threads work on it.
+        let tier = TierConfig { workers: Some(1), model: None, max_batch: Some(1), ..first };
+        let run = LosslessRun::load(config, &tier, [(&"file".into(), camera)].into_iter())?;
+        Ok(Self { camera: CameraConfig { shadow: None, ..camera.clone() }, run })
+    }
+
+    pub fn detector(&self) -> Option<&Info> {
+        self.run.route(&self.camera).ok().map(|route| route.model.info())
+    }
+
+    /// Analyses one video or picture as the camera `name`. What was read before an error has been reported.
+    pub fn analyze(&self, path: &Path, name: Name, output: Arc<dyn Output>, stop: &Stop) -> anyhow::Result<()> {
+        let config = CameraConfig { url: Some(Source::Path(path.into())), ..self.camera.clone() };
+        let settings = config.ingest_once().context("no source")?;
+        let (camera, tier) = (self.run.camera(name, &config, output)?, &self.run.route(&config)?.tier);
+        let played = Stream::new(settings, CameraListener::new(&camera)).play(stop);
+        self.run.finish(&camera, if stop.is_raised() { EndReason::Shutdown } else { EndReason::EndOfFile });
+        played?;
+        let status = camera.status();
+        let tracking_ms = status.tracking.sum() * 1e3 / status.tracking.count().max(1) as f64;
+        tracing::debug!(
+            "{}: {} frames examined, {} skipped; tracking took {tracking_ms:.3} ms a frame",
+            camera.name,
+            status.examined,
+            status.skipped
+        );
+        let counts = tier.counts();
+        tracing::debug!(
+            "so far: {} pixels of regions on {} of canvases, in {:.3} s",
+            counts.patch_pixels,
+            counts.canvas_pixels,
+            counts.busy_seconds
+        );
+        if status.dropped > 0 {
+            let cause = tier.last_error().unwrap_or_default();
+            bail!("{}: {} frames could not be examined: {cause}", path.display(), status.dropped);
+        }
+        Ok(())
+    }
+}

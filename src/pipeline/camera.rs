@@ -1,0 +1,309 @@
+//! Runs one camera's analysis for whichever thread has an input, and carries out the effects after unlocking.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant, SystemTime};
+
+use parking_lot::{Condvar, Mutex, MutexGuard};
+
+use super::job::{Job, Requester};
+use super::outlet::Outlet;
+use super::pool::FinishingPool;
+use super::{Output, Route};
+use crate::analysis::{Analysis, CameraStatus, Context, Effect, Input, Outage, Pacing, Placement, Purpose, Work};
+use crate::config::CameraConfig;
+use crate::detect::task::Findings;
+use crate::ingest::Facts;
+use crate::resources::CpuClock;
+use crate::schedule::{CameraId, DropReason, Lane, LaneNeeds, ModelId};
+use crate::telemetry::Histogram;
+use crate::threads::{contained, spawn};
+use crate::types::{Frame, Name, Utc};
+
+/// With this many reports waiting for the output, further frames are dropped.
+const MOST_REPORTS_WAITING: usize = 16;
+
+static CAMERAS_MADE: AtomicU64 = AtomicU64::new(0);
+
+/// What the cameras of a pipeline have in common.
+#[derive(Clone)]
+pub(super) struct CameraCommons {
+    pub output: Arc<dyn Output>,
+    pub pool: FinishingPool,
+    /// The last track id given out, by any camera.
+    pub last_track: Arc<AtomicU64>,
+    pub pacing: Pacing,
+}
+
+/// Tells a camera's readers apart. One that was stopped may be stuck, and be heard from much later.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) struct ReaderId(u64);
+
+pub struct Camera {
+    pub name: Name,
+    pub(super) id: CameraId,
+    commons: CameraCommons,
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+struct State {
+    analysis: Analysis,
+    route: Option<Route>,
+    shadow: Option<Route>,
+    /// The only reader that is listened to.
+    reader: ReaderId,
+    pending: VecDeque<Effect>,
+    /// Absent while a thread is applying effects.
+    outlet: Option<Outlet>,
+    preparing: Histogram,
+    tracking: Histogram,
+    /// A running mean of the CPU time from a frame's findings to its last message.
+    finishing: Duration,
+}
+
+impl State {
+    fn is_flushed(&self) -> bool {
+        self.pending.is_empty() && self.outlet.is_some()
+    }
+
+    fn is_blocked(&self) -> bool {
+        self.pending.iter().filter(|effect| matches!(effect, Effect::Report(_))).count() >= MOST_REPORTS_WAITING
+    }
+}
+
+impl Camera {
+    pub(super) fn new(name: Name, config: &CameraConfig, commons: &CameraCommons) -> Arc<Self> {
+        let id = CameraId(CAMERAS_MADE.fetch_add(1, Ordering::Relaxed));
+        // A file's results must not depend on how many came before it.
+        let ordinal = if commons.pacing == Pacing::Live { id.0 as usize } else { 0 };
+        let state = Mutex::new(State {
+            analysis: Analysis::new(id, name.clone(), config, commons.pacing, ordinal),
+            route: None,
+            shadow: None,
+            reader: ReaderId::default(),
+            pending: VecDeque::new(),
+            outlet: Some(Outlet::new(name.clone(), commons.output.clone())),
+            preparing: Histogram::default(),
+            tracking: Histogram::default(),
+            finishing: Duration::ZERO,
+        });
+        let camera = Arc::new(Self { name, id, commons: commons.clone(), state, changed: Condvar::new() });
+        camera.resume_totals();
+        camera
+    }
+
+    pub fn config(&self) -> Arc<CameraConfig> {
+        self.state.lock().analysis.config().clone()
+    }
+
+    pub fn status(&self) -> CameraStatus {
+        let state = self.state.lock();
+        let mut status = state.analysis.status();
+        status.tier = state.route.as_ref().map(|route| route.tier.name.clone());
+        status.preparing = state.preparing.clone();
+        status.tracking = state.tracking.clone();
+        status
+    }
+
+    /// Whether frames are being dropped because the output does not take their reports.
+    pub(super) fn is_blocked(&self) -> bool {
+        self.state.lock().is_blocked()
+    }
+
+    pub(super) fn needs(&self, model: ModelId) -> LaneNeeds {
+        let state = self.state.lock();
+        let CameraConfig { priority, deadline, .. } = **state.analysis.config();
+        let (lane, workload) = (Lane { camera: self.id, model }, state.analysis.workload());
+        LaneNeeds { lane, priority, deadline: deadline.0, workload, finishing: state.finishing }
+    }
+
+    /// Raises the lines' totals to those that the output has saved. Calls the output.
+    pub(super) fn resume_totals(self: &Arc<Self>) {
+        let totals = self.commons.output.saved_counts(&self.name);
+        self.step(self.state.lock(), Input::Totals(&totals));
+        self.apply_effects();
+    }
+
+    /// The caller owes [`Self::apply_effects`].
+    pub(super) fn configure(self: &Arc<Self>, config: &CameraConfig, shadow: Option<Route>) {
+        self.step(self.state.lock(), Input::Configure(config));
+        let model = shadow.as_ref().map(|route| route.model.traits.clone());
+        let mut state = self.state.lock();
+        let _old = std::mem::replace(&mut state.shadow, shadow);
+        self.step(state, Input::Shadow(model));
+    }
+
+    /// `admitted` is the share of sampled frames to let in. Returns the route that it had.
+    pub(super) fn place(self: &Arc<Self>, route: Option<Route>, admitted: f64, tier_load: f64) -> Option<Route> {
+        let model = route.as_ref().map(|route| route.model.traits.clone());
+        let mut state = self.state.lock();
+        let left = std::mem::replace(&mut state.route, route);
+        self.step(state, Input::Place(Placement { model, admitted, tier_load }));
+        left
+    }
+
+    pub(super) fn reader(&self) -> ReaderId {
+        self.state.lock().reader
+    }
+
+    /// Takes a sampled frame. Calls the output.
+    pub(super) fn take_frame(self: &Arc<Self>, reader: ReaderId, frame: Frame, facts: &Facts) {
+        let mut state = self.state.lock();
+        if self.commons.pacing == Pacing::Lossless {
+            self.changed.wait_while(&mut state, |state| !state.analysis.is_settled() || !state.is_flushed());
+        }
+        if state.reader != reader {
+            return;
+        }
+        let began = Instant::now();
+        let input = if state.is_blocked() { Input::Missed(DropReason::Blocked) } else { Input::Frame(frame, facts) };
+        if self.step(state, input) {
+            self.state.lock().preparing.observe(began.elapsed());
+        }
+        self.apply_effects();
+    }
+
+    /// Takes other news from a reader, with the warning that goes with it.
+    pub(super) fn hear(self: &Arc<Self>, reader: ReaderId, input: Input, warning: Option<Effect>) {
+        let mut state = self.state.lock();
+        if state.reader == reader {
+            // Warnings would pile up behind an output that blocks.
+            let warning = warning.filter(|_| !state.is_blocked());
+            state.pending.extend(warning);
+            self.step(state, input);
+            self.apply_effects_later();
+        }
+    }
+
+    /// Takes the camera offline, and ignores its present reader from now on.
+    pub fn stop(self: &Arc<Self>, outage: Outage) {
+        let mut state = self.state.lock();
+        state.reader.0 += 1;
+        self.step(state, Input::Offline(outage));
+        self.apply_effects_later();
+    }
+
+    /// Waits for the frames that are still out, and gives up on them at `deadline`.
+    pub fn settle(self: &Arc<Self>, deadline: Instant) {
+        let mut state = self.state.lock();
+        self.changed.wait_while_until(&mut state, |state| !state.analysis.is_settled(), deadline);
+        self.step(state, Input::Abandon);
+        self.apply_effects_later();
+    }
+
+    /// Waits until the output has been told everything so far, or until `deadline`.
+    pub fn flush(&self, deadline: Instant) {
+        self.changed.wait_while_until(&mut self.state.lock(), |state| !state.is_flushed(), deadline);
+    }
+
+    /// Runs one step, unlocks, and sends its work to the tiers. Other effects are queued. Returns whether it had work.
+    fn step(self: &Arc<Self>, mut state: MutexGuard<State>, input: Input) -> bool {
+        let next_track = &|| self.commons.last_track.fetch_add(1, Ordering::Relaxed) + 1;
+        let context = Context { now: Instant::now(), utc: Utc(SystemTime::now()), next_track };
+        let (mut next, mut effects) = (Some(input), Vec::new());
+        while let Some(input) = next.take() {
+            let stepped = contained(|| {
+                state.analysis.step(input, &context, &mut effects);
+                Ok(())
+            });
+            if let Err(error) = stepped {
+                effects.push(self.frame_warning(&error));
+                next = Some(Input::Recover);
+            }
+        }
+        let mut jobs = Vec::new();
+        for effect in effects {
+            match effect {
+                Effect::Examine(work) => {
+                    let route = if let Purpose::Shadow(_) = work.purpose { &state.shadow } else { &state.route };
+                    jobs.push((route.clone(), work));
+                }
+                other => state.pending.push_back(other),
+            }
+        }
+        drop(state);
+        self.changed.notify_all();
+        let had_work = !jobs.is_empty();
+        for (route, work) in jobs {
+            self.examine(route, &work);
+        }
+        had_work
+    }
+
+    pub(super) fn frame_warning(&self, error: &anyhow::Error) -> Effect {
+        Effect::warning(format!("camera {}: a frame was dropped: {error:#}", self.name))
+    }
+
+    fn examine(self: &Arc<Self>, route: Option<Route>, work: &Work) {
+        // A busy candidate lets the frame pass.
+        let is_free = |route: &Route| !matches!(work.purpose, Purpose::Shadow(_)) || route.tier.waiting() == 0;
+        let Some(Route { tier, model }) = route.filter(is_free) else {
+            return self.clone().dropped(work.purpose, DropReason::Failed);
+        };
+        let canvas = model.packer.canvas_for(work.regions[0].size);
+        if work.shape_recurs && model.claim_specialising(canvas) {
+            let model = model.clone();
+            match self.commons.pacing {
+                Pacing::Lossless => model.specialise(canvas),
+                // Without a thread for it, the dynamic shape serves.
+                Pacing::Live => drop(spawn("compile", move || model.specialise(canvas))),
+            }
+        }
+        let mut job = Job::new(self.clone(), model, work);
+        match contained(|| job.cut(&work.frame)) {
+            Ok(()) => tier.submit(self.id, work.urgency, job),
+            Err(error) => self.state.lock().pending.push_back(self.frame_warning(&error)),
+        }
+    }
+
+    /// Applies the queued effects on this thread, unless another is at it already. Calls the output.
+    pub(super) fn apply_effects(self: &Arc<Self>) {
+        let mut state = self.state.lock();
+        let Some(mut outlet) = state.outlet.take() else { return };
+        while let Some(effect) = state.pending.pop_front() {
+            MutexGuard::unlocked(&mut state, || {
+                let refused = outlet.apply(effect);
+                if !refused.is_empty() {
+                    self.step(self.state.lock(), Input::ViewsRefused(refused));
+                }
+            });
+        }
+        state.outlet = Some(outlet);
+        self.changed.notify_all();
+    }
+
+    /// For threads that must never wait for the output.
+    fn apply_effects_later(self: &Arc<Self>) {
+        let state = self.state.lock();
+        if !state.pending.is_empty() && state.outlet.is_some() {
+            let camera = self.clone();
+            self.commons.pool.run(move || camera.apply_effects());
+        }
+    }
+
+    fn finish(self: &Arc<Self>, purpose: Purpose, findings: Vec<Findings>, took: Duration) {
+        let (began, cpu_before) = (Instant::now(), CpuClock::Thread.used());
+        self.step(self.state.lock(), Input::Answered { purpose, findings, took });
+        let tracking = began.elapsed();
+        self.apply_effects();
+        if let Purpose::Detect { .. } = purpose {
+            let cpu = CpuClock::Thread.used() - cpu_before;
+            let mut state = self.state.lock();
+            state.tracking.observe(tracking);
+            state.finishing = (state.finishing * 7 + cpu) / 8;
+        }
+    }
+}
+
+impl Requester for Camera {
+    fn answered(self: Arc<Self>, purpose: Purpose, findings: Vec<Findings>, took: Duration) {
+        self.commons.pool.clone().run(move || self.finish(purpose, findings, took));
+    }
+
+    fn dropped(self: Arc<Self>, purpose: Purpose, reason: DropReason) {
+        self.step(self.state.lock(), Input::Dropped { purpose, reason });
+        self.apply_effects_later();
+    }
+}

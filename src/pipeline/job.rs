@@ -1,0 +1,109 @@
+//! Some regions of one frame, on their way to a model.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use super::{LoadedModel, Patch};
+use crate::analysis::{Purpose, Work};
+use crate::detect::task::{Findings, Query};
+use crate::prepare::{Region, Resampler};
+use crate::schedule::DropReason;
+use crate::types::Frame;
+
+/// Buffers that jobs are done with. Shared by all cameras, since few frames wait at any moment.
+static SPARE_BUFFERS: Mutex<Vec<Buffers>> = Mutex::new(Vec::new());
+const MOST_SPARE: usize = 16;
+
+#[derive(Default)]
+struct Buffers {
+    resampler: Resampler,
+    /// Each region's RGB, one after another.
+    pixels: Vec<u8>,
+}
+
+/// Takes a job's outcome. Neither call waits for an output.
+pub(super) trait Requester: Send + Sync {
+    fn answered(self: Arc<Self>, purpose: Purpose, findings: Vec<Findings>, took: Duration);
+    fn dropped(self: Arc<Self>, purpose: Purpose, reason: DropReason);
+}
+
+/// Ends in exactly one outcome: if it is let go unfinished, it counts as failed.
+/// That takes its camera's lock, so never let one go while holding that lock or a tier's.
+pub(super) struct Job {
+    pub model: Arc<LoadedModel>,
+    pub regions: Vec<Region>,
+    /// When its pixels were ready for the model.
+    pub ready: Instant,
+    /// Until it has been told the outcome.
+    requester: Option<Arc<dyn Requester>>,
+    purpose: Purpose,
+    query: Query,
+    buffers: Buffers,
+}
+
+impl Job {
+    pub fn new(requester: Arc<dyn Requester>, model: Arc<LoadedModel>, work: &Work) -> Self {
+        Self {
+            model,
+            regions: work.regions.clone(),
+            ready: Instant::now(),
+            requester: Some(requester),
+            purpose: work.purpose,
+            query: work.query.clone(),
+            buffers: SPARE_BUFFERS.lock().pop().unwrap_or_default(),
+        }
+    }
+
+    /// Copies the regions out of `frame`, at the size that the model sees.
+    pub fn cut(&mut self, frame: &Frame) -> anyhow::Result<()> {
+        let Buffers { resampler, pixels } = &mut self.buffers;
+        let needed = self.regions.iter().map(|region| region.size.area() * 3).sum();
+        if pixels.len() < needed {
+            pixels.resize(needed, 0);
+        }
+        let mut offset = 0;
+        for region in &self.regions {
+            let rgb = &mut pixels[offset..][..region.size.area() * 3];
+            resampler.cut(&frame.picture(), region.source, region.size, rgb)?;
+            offset += rgb.len();
+        }
+        self.ready = Instant::now();
+        Ok(())
+    }
+
+    pub fn patches(&self) -> impl Iterator<Item = Patch<'_>> {
+        self.regions.iter().scan(0, |offset, &region| {
+            let rgb = &self.buffers.pixels[*offset..][..region.size.area() * 3];
+            *offset += rgb.len();
+            Some(Patch { region, rgb, query: &self.query })
+        })
+    }
+
+    pub fn answered(mut self, findings: Vec<Findings>, took: Duration) {
+        if let Some(requester) = self.requester.take() {
+            requester.answered(self.purpose, findings, took);
+        }
+    }
+
+    pub fn dropped(mut self, reason: DropReason) {
+        self.report_drop(reason);
+    }
+
+    fn report_drop(&mut self, reason: DropReason) {
+        if let Some(requester) = self.requester.take() {
+            requester.dropped(self.purpose, reason);
+        }
+    }
+}
+
+impl Drop for Job {
+    fn drop(&mut self) {
+        self.report_drop(DropReason::Failed);
+        let mut spare = SPARE_BUFFERS.lock();
+        if spare.len() < MOST_SPARE {
+            spare.push(std::mem::take(&mut self.buffers));
+        }
+    }
+}

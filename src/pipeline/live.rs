@@ -1,0 +1,180 @@
+//! The pipeline for live cameras, as other programs and the service use it.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use super::camera::CameraCommons;
+use super::deployment::Deployment;
+use super::node::{Node, RunningCamera};
+use super::pool::FinishingPool;
+use super::reader::{Reader, disabled};
+use super::tier_list::{has_accelerator, with_spare};
+use super::{Output, Status, TierStatus};
+use crate::analysis::{Outage, Pacing};
+use crate::config::Config;
+use crate::draw::Sheet;
+use crate::threads::spawn;
+use crate::types::EndReason;
+
+const SUPERVISOR_LIMIT: Duration = Duration::from_secs(30);
+
+/// Reads cameras and reports to an [`Output`] until it is dropped.
+pub struct Pipeline {
+    node: Arc<Node>,
+    /// Held while settings change, which can take minutes.
+    changing: Mutex<()>,
+}
+
+impl Pipeline {
+    /// Starts with no cameras; [`Self::apply`] brings them.
+    pub fn new(output: Arc<dyn Output>) -> anyhow::Result<Self> {
+        // With at least two threads, one call that blocks in the output holds up one camera only.
+        let pool = FinishingPool::start(crate::resources::allowed_cores().max(2))?;
+        let last_track = Arc::new(output.highest_track().into());
+        let node = Arc::new(Node::new(CameraCommons { output, pool, last_track, pacing: Pacing::Live }));
+        let supervised = node.clone();
+        spawn("supervisor", move || supervised.supervise())?;
+        Ok(Self { node, changing: Mutex::default() })
+    }
+
+    /// Loads the models, then starts, stops or adjusts only the cameras that differ. After an error nothing has changed.
+    pub fn apply(&self, config: &Config) -> anyhow::Result<()> {
+        self.apply_with(config, || Ok(()))
+    }
+
+    /// As [`Self::apply`]. `before_commit` is called once the models are loaded, and may still call the change off.
+    pub(crate) fn apply_with(
+        &self,
+        config: &Config,
+        before_commit: impl FnOnce() -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
+        let _changing = self.changing.lock();
+        let tiers = with_spare(&config.tiers, has_accelerator);
+        let load = |tiers| Deployment::load(config, tiers, &self.node.deployment());
+        // At a first start the CPU's tiers serve while an accelerator's engine builds.
+        let on_cpu: Vec<_> = tiers.iter().filter(|tier| tier.on_cpu).cloned().collect();
+        let starts_early = self.node.deployment().tiers.is_empty() && (1..tiers.len()).contains(&on_cpu.len());
+        // Why they cannot is reported if the full list fails too.
+        let early = starts_early.then(|| load(&on_cpu).ok()).flatten();
+        let is_complete = early.is_none();
+        let first = early.map_or_else(|| load(&tiers), Ok)?;
+        before_commit()?;
+        self.resume_saved();
+        self.node.commit(config, first);
+        if !is_complete {
+            match load(&tiers) {
+                Ok(full) => self.node.commit(config, full),
+                Err(error) => {
+                    self.node.undo_start();
+                    return Err(error);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Raises the next track id and the lines' totals to what the output has saved.
+    pub(crate) fn resume_saved(&self) {
+        let commons = &self.node.commons;
+        commons.last_track.fetch_max(commons.output.highest_track(), Ordering::Relaxed);
+        for camera in self.node.all_cameras() {
+            camera.resume_totals();
+        }
+    }
+
+    /// Starts one camera, or stops it and ends its tracks. One that its config disables stays off.
+    pub fn set_enabled(&self, camera: &str, enabled: bool) {
+        let _changing = self.changing.lock();
+        if !enabled {
+            self.node.stop_cameras(|name, _| **name == *camera, disabled());
+        } else if let Some(running) = self.node.cameras.lock().get_mut(camera)
+            && running.reader.is_none()
+            && !self.node.stop.is_raised()
+        {
+            running.reader = Reader::start(&running.camera, true, Duration::ZERO);
+        }
+    }
+
+    /// Whether every source was a file, and has ended.
+    pub fn is_finished(&self) -> bool {
+        let cameras = self.node.cameras.lock();
+        let has_ended = |running: &RunningCamera| running.reader.as_ref().is_some_and(Reader::is_finished);
+        !cameras.is_empty() && cameras.values().all(has_ended)
+    }
+
+    /// Why the process should be restarted, if so. A dead camera is no reason.
+    pub fn stuck(&self) -> Option<String> {
+        if self.node.last_tick.lock().elapsed() > SUPERVISOR_LIMIT && !self.node.stop.is_raised() {
+            return Some("the supervisor has stopped".into());
+        }
+        let deployment = self.node.deployment();
+        let in_use = deployment.serving_tiers().filter(|tier| !tier.models().is_empty());
+        let troubles: Option<Vec<_>> =
+            in_use.map(|tier| Some(format!("tier {}: {}", tier.name, tier.trouble()?))).collect();
+        troubles.filter(|troubles| !troubles.is_empty()).map(|troubles| troubles.join("; "))
+    }
+
+    pub fn is_ready(&self) -> bool {
+        // A shard with no cameras has tiers, but no model to wait for.
+        !self.node.deployment().tiers.is_empty() && self.stuck().is_none()
+    }
+
+    /// A recent canvas of this tier, from the second call on. `None` if there is no such tier.
+    pub(crate) fn canvas(&self, tier: &str) -> Option<Option<Arc<Sheet>>> {
+        self.node.deployment().serving_tiers().find(|known| known.name == tier).map(|tier| tier.tap.ask())
+    }
+
+    pub fn status(&self) -> Status {
+        let (deployment, cameras) = (self.node.deployment(), self.node.all_cameras());
+        let mut status = Status {
+            version: env!("CARGO_PKG_VERSION"),
+            ready: self.is_ready(),
+            healthy: self.stuck().is_none(),
+            cameras: cameras.iter().map(|camera| (camera.name.clone(), camera.status())).collect(),
+            moves: self.node.routing.lock().moves(),
+            ..Status::default()
+        };
+        let mut troubles = Vec::new();
+        for tier in deployment.serving_tiers() {
+            let (name, trouble, models) = (&tier.name, tier.trouble(), tier.models());
+            for model in models.iter().filter(|_| trouble.is_none()) {
+                let describe = |why| format!("tier {name}: {} is out of service: {why}", model.traits.name);
+                troubles.extend(tier.model_trouble(model.id()).map(describe));
+            }
+            status.tiers.push(TierStatus {
+                name: name.clone(),
+                workers: tier.workers,
+                trouble,
+                load: self.node.routing.lock().load(name),
+                detectors: models.iter().map(|model| model.info().clone()).collect(),
+                counts: tier.counts(),
+            });
+        }
+        for camera in cameras.iter().filter(|camera| camera.is_blocked()) {
+            troubles
+                .push(format!("camera {}: its results are not being taken, so its frames are dropped", camera.name));
+        }
+        status.degraded = [status.shortfalls(), troubles].concat();
+        status
+    }
+
+    /// Stops the cameras and reports their last frames: within two seconds whatever they do, or three if the output
+    /// blocks.
+    pub fn shutdown(&self) {
+        self.node.stop.raise();
+        self.node.stop_cameras(|_, _| true, Outage::planned("shutdown", EndReason::Shutdown));
+        let deployment = self.node.deployment();
+        for tier in deployment.serving_tiers().chain(deployment.shadow_tiers()) {
+            tier.close();
+        }
+    }
+}
+
+impl Drop for Pipeline {
+    fn drop(&mut self) {
+        self.shutdown();
+    }
+}

@@ -1,0 +1,142 @@
+//! One model, ready on one tier.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Instant, SystemTime};
+
+use parking_lot::Mutex;
+
+use crate::analysis::ModelTraits;
+use crate::detect::{Backend, Info, PADDING, Request, Session};
+use crate::prepare::Canvas;
+use crate::schedule::{Cost, ModelId, Packer, Sample, Shapes};
+use crate::types::Size;
+
+/// More sizes of whole frames than this run at a dynamic shape.
+const MOST_SPECIALISED: usize = 4;
+const PROBE: Size = Size::new(448, 416);
+
+static MODELS_LOADED: AtomicU64 = AtomicU64::new(0);
+
+pub struct LoadedModel {
+    pub request: Request,
+    pub traits: Arc<ModelTraits>,
+    pub packer: Packer,
+    /// What batches are expected to cost before any has run.
+    pub first_cost: Cost,
+    backend: Backend,
+    file: Option<FileStamp>,
+    idle: Mutex<Vec<Session>>,
+    specialised: Mutex<Vec<Size>>,
+}
+
+/// Tells a model file that was replaced under the same name.
+#[derive(PartialEq)]
+struct FileStamp {
+    length: u64,
+    modified: SystemTime,
+}
+
+fn file_stamp(request: &Request) -> Option<FileStamp> {
+    let metadata = request.model.path.metadata().ok()?;
+    Some(FileStamp { length: metadata.len(), modified: metadata.modified().ok()? })
+}
+
+impl LoadedModel {
+    pub fn load(request: Request) -> anyhow::Result<Self> {
+        let file = file_stamp(&request);
+        let backend = Backend::load(&request)?;
+        let idle = (0..request.sessions).map(|_| backend.session()).collect::<Result<_, _>>()?;
+        let Info { model, labels, layout, input, .. } = backend.info();
+        let shapes = match input.fixed {
+            Some(size) => Shapes::One(size),
+            None if input.any_shape => Shapes::Any,
+            None => Shapes::Few,
+        };
+        let traits = ModelTraits {
+            id: ModelId(MODELS_LOADED.fetch_add(1, Ordering::Relaxed)),
+            name: model.clone(),
+            labels: labels.clone(),
+            canvas: Canvas { fixed: input.fixed, stretch: input.stretch, packable: input.packable },
+            needs_nms: layout.needs_nms(),
+        };
+        Ok(Self {
+            request,
+            traits: Arc::new(traits),
+            packer: Packer::new(shapes, input.step, input.max_batch, input.packable),
+            first_cost: Cost::default(),
+            backend,
+            file,
+            idle: Mutex::new(idle),
+            specialised: Mutex::default(),
+        })
+    }
+
+    pub fn id(&self) -> ModelId {
+        self.traits.id
+    }
+
+    pub fn info(&self) -> &Info {
+        self.backend.info()
+    }
+
+    /// Whether loading `request` would give this model again.
+    pub fn serves(&self, request: &Request) -> bool {
+        self.request == *request && self.file == file_stamp(request)
+    }
+
+    /// Runs `count` blank canvases.
+    fn time(&self, count: usize) -> anyhow::Result<Sample> {
+        let canvas = self.packer.canvas_for(PROBE);
+        self.with_session(|session| {
+            let started = Instant::now();
+            session.input(canvas, count)?.fill(PADDING);
+            session.answer(&[])?;
+            Ok(Sample { work: (canvas.area() * count) as f64, seconds: started.elapsed().as_secs_f64() })
+        })
+    }
+
+    /// Measures `first_cost`.
+    pub fn calibrate(&mut self) -> anyhow::Result<()> {
+        // The first run of a shape includes setting it up.
+        let warm = |count| self.time(count).and_then(|_| self.time(count));
+        let one = warm(1)?;
+        match self.info().input.max_batch {
+            ..=1 => self.first_cost.observe(one),
+            // Any work at all takes one canvas.
+            most => self.first_cost = Cost::calibrated(Sample { work: 0.0, ..one }, warm(most)?),
+        }
+        Ok(())
+    }
+
+    /// Checks that it still runs, on a full batch.
+    pub fn probe(&self) -> anyhow::Result<Sample> {
+        self.time(self.info().input.max_batch.max(1))
+    }
+
+    /// Whether `canvas` has yet to be compiled for. The caller who is told so calls [`Self::specialise`].
+    pub fn claim_specialising(&self, canvas: Size) -> bool {
+        let mut specialised = self.specialised.lock();
+        let wanted =
+            self.info().input.fixed.is_none() && !specialised.contains(&canvas) && specialised.len() < MOST_SPECIALISED;
+        if wanted {
+            specialised.push(canvas);
+        }
+        wanted
+    }
+
+    pub fn specialise(&self, canvas: Size) {
+        if let Err(error) = self.backend.specialise(canvas) {
+            tracing::warn!("{}: {canvas} stays on the slower dynamic shape: {error:#}", self.info().model);
+        }
+    }
+
+    /// Lends a session. One that failed is not used again.
+    pub fn with_session<T>(&self, work: impl FnOnce(&mut Session) -> anyhow::Result<T>) -> anyhow::Result<T> {
+        let idle = self.idle.lock().pop();
+        let mut session = idle.map_or_else(|| self.backend.session(), Ok)?;
+        let result = work(&mut session)?;
+        self.idle.lock().push(session);
+        Ok(result)
+    }
+}

@@ -1,0 +1,36 @@
+//! The threads that carry out what `analysis` and `schedule` decide: readers, workers, the finishing pool and the
+//! supervisor.
+//!
+//! No lock is held during a call of an [`Output`] or a log line, except the one that keeps reloads apart.
+
+mod analyzer;
+mod camera;
+mod canvas_tap;
+mod deployment;
+mod fault;
+mod job;
+mod live;
+mod loaded_model;
+mod node;
+mod outlet;
+mod output;
+mod pin;
+mod pool;
+mod reader;
+mod routing;
+mod status;
+mod tier;
+mod tier_list;
+mod worker;
+
+pub use analyzer::Analyzer;
+pub(crate) use analyzer::LosslessRun;
+pub(crate) use camera::Camera;
+pub use live::Pipeline;
+pub(crate) use loaded_model::LoadedModel;
+pub use output::{FrameReport, Output};
+pub(crate) use pin::pin;
+pub(crate) use reader::CameraListener;
+pub use status::{MoveCount, Reloads, Status, TierCounts, TierStatus};
+pub(crate) use tier::Route;
+pub(crate) use worker::{Patch, Worker};

@@ -1,0 +1,175 @@
+//! The running cameras and tiers: committing a change to them, stopping them, and the supervisor's rounds.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use super::Camera;
+use super::camera::CameraCommons;
+use super::deployment::Deployment;
+use super::reader::Reader;
+use super::routing::Routing;
+use crate::analysis::Outage;
+use crate::config::{CameraConfig, Config};
+use crate::ingest::Stop;
+use crate::telemetry::Repeats;
+use crate::types::{EndReason, Name};
+
+const TICK: Duration = Duration::from_millis(100);
+const TICKS_PER_ROUTING: u64 = 5;
+/// When cameras stop, these are the waits for their readers, then for their frames, and then for the output.
+const READERS_LIMIT: Duration = Duration::from_millis(1500);
+const FRAMES_LIMIT: Duration = Duration::from_millis(500);
+const OUTPUT_LIMIT: Duration = Duration::from_secs(1);
+/// A camera's first frames are scanned whole and cost about this much of a core, so cameras start in turns.
+const START_COST: Duration = Duration::from_millis(300);
+const LONGEST_START: Duration = Duration::from_secs(10);
+
+pub(super) struct RunningCamera {
+    pub camera: Arc<Camera>,
+    pub reader: Option<Reader>,
+}
+
+/// Locks are taken in the order of the fields.
+pub(super) struct Node {
+    pub routing: Mutex<Routing>,
+    pub cameras: Mutex<BTreeMap<Name, RunningCamera>>,
+    deployment: Mutex<Arc<Deployment>>,
+    pub last_tick: Mutex<Instant>,
+    pub commons: CameraCommons,
+    pub stop: Stop,
+}
+
+impl Node {
+    pub fn new(commons: CameraCommons) -> Self {
+        Self {
+            routing: Mutex::default(),
+            cameras: Mutex::default(),
+            deployment: Mutex::default(),
+            last_tick: Mutex::new(Instant::now()),
+            commons,
+            stop: Stop::default(),
+        }
+    }
+
+    pub fn deployment(&self) -> Arc<Deployment> {
+        self.deployment.lock().clone()
+    }
+
+    pub fn all_cameras(&self) -> Vec<Arc<Camera>> {
+        self.cameras.lock().values().map(|running| running.camera.clone()).collect()
+    }
+
+    /// Switches to `new`, and starts, stops or adjusts only the cameras that differ. It cannot fail.
+    pub fn commit(&self, config: &Config, new: Deployment) {
+        let output = &self.commons.output;
+        let must_stop = |name: &Name, now: &CameraConfig| {
+            config.cameras.get(name).is_none_or(|next| (next.ingest(), next.enabled) != (now.ingest(), now.enabled))
+        };
+        let stopped = self.stop_cameras(must_stop, Outage::planned("reload", EndReason::Reload));
+        let mut starting: Vec<_> = stopped.into_iter().filter(|it| config.cameras.contains_key(&it.name)).collect();
+        for (name, settings) in &config.cameras {
+            let is_known = self.cameras.lock().contains_key(name);
+            if !is_known {
+                output.camera_added(name);
+                starting.push(Camera::new(name.clone(), settings, &self.commons));
+            }
+        }
+        let switched_on: Vec<_> = starting.iter().map(|camera| !output.is_switched_off(&camera.name)).collect();
+        let cores = crate::resources::allowed_cores();
+        let pause = (START_COST / cores as u32).min(LONGEST_START / starting.len().max(1) as u32);
+        let (new, old) = (Arc::new(new), self.deployment());
+
+        let mut routing = self.routing.lock();
+        let mut cameras = self.cameras.lock();
+        if self.stop.is_raised() {
+            return;
+        }
+        let gone: Vec<_> = cameras.extract_if(.., |name, _| !config.cameras.contains_key(name)).collect();
+        for camera in &starting {
+            cameras.insert(camera.name.clone(), RunningCamera { camera: camera.clone(), reader: None });
+        }
+        let staying: Vec<_> = cameras.values().map(|running| running.camera.clone()).collect();
+        for (camera, settings) in staying.iter().zip(config.cameras.values()) {
+            camera.configure(settings, new.shadow_route(settings));
+        }
+        new.activate();
+        let log = routing.update(&new, &staying, self.commons.pool.threads, Instant::now());
+        for ((camera, switched_on), turn) in starting.into_iter().zip(switched_on).zip(0..) {
+            let reader = Reader::start(&camera, switched_on, pause * turn);
+            cameras.insert(camera.name.clone(), RunningCamera { camera, reader });
+        }
+        *self.deployment.lock() = new;
+        drop((cameras, routing));
+
+        log.write(&mut Repeats::default());
+        for (name, running) in gone {
+            for tier in old.serving_tiers().chain(old.shadow_tiers()) {
+                tier.forget(running.camera.id);
+            }
+            output.camera_removed(&name);
+        }
+        for camera in staying {
+            camera.apply_effects();
+        }
+    }
+
+    /// Stops every camera and closes every tier, without telling the output that the cameras are removed.
+    pub fn undo_start(&self) {
+        self.stop_cameras(|_, _| true, Outage::planned("shutdown", EndReason::Shutdown));
+        let _cameras = std::mem::take(&mut *self.cameras.lock());
+        let _deployment = std::mem::take(&mut *self.deployment.lock());
+    }
+
+    /// Stops the chosen cameras side by side, and returns them.
+    pub fn stop_cameras(&self, chosen: impl Fn(&Name, &CameraConfig) -> bool, outage: Outage) -> Vec<Arc<Camera>> {
+        let (mut stopping, mut readers) = (Vec::new(), Vec::new());
+        for (name, running) in self.cameras.lock().iter_mut() {
+            if chosen(name, &running.camera.config()) {
+                stopping.push(running.camera.clone());
+                readers.extend(running.reader.take());
+            }
+        }
+        for reader in &readers {
+            reader.ask_to_stop();
+        }
+        let deadline = Instant::now() + READERS_LIMIT;
+        while !readers.iter().all(Reader::is_finished) && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        for camera in &stopping {
+            camera.stop(outage.clone());
+        }
+        for camera in &stopping {
+            camera.settle(deadline + FRAMES_LIMIT);
+        }
+        for camera in &stopping {
+            camera.flush(deadline + FRAMES_LIMIT + OUTPUT_LIMIT);
+        }
+        stopping
+    }
+
+    /// The supervisor's thread: watches the tiers and routes the cameras until the node stops.
+    pub fn supervise(&self) {
+        let mut warnings = Repeats::default();
+        for tick in (0..).take_while(|_| !self.stop.wait(TICK)) {
+            let (now, deployment) = (Instant::now(), self.deployment());
+            let serving = deployment.serving_tiers().map(|tier| (tier, deployment.tiers.len() > 1));
+            for (tier, has_peers) in serving.chain(deployment.shadow_tiers().map(|tier| (tier, false))) {
+                if let Err(error) = tier.watch(has_peers, now) {
+                    warnings.warn(format!("tier {}: {error:#}", tier.name));
+                }
+            }
+            if tick % TICKS_PER_ROUTING == 0 {
+                let mut routing = self.routing.lock();
+                // The deployment is read again, since a reload may have finished while this waited.
+                let log = routing.update(&self.deployment(), &self.all_cameras(), self.commons.pool.threads, now);
+                drop(routing);
+                log.write(&mut warnings);
+            }
+            *self.last_tick.lock() = now;
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! Where the engine's results go.
+
+use crate::analysis::{BestView, Rejected};
+use crate::config::CameraConfig;
+use crate::prepare::Plan;
+use crate::types::{Counts, DetectionMessage, Event, Frame};
+
+/// The result for one sampled frame that was not dropped.
+#[non_exhaustive]
+pub struct FrameReport<'a> {
+    pub message: &'a DetectionMessage,
+    pub frame: &'a Frame,
+    /// Subscribers want this one: it was examined and has objects, or the scene has just emptied.
+    pub newsworthy: bool,
+    /// The length of a file, once it is known.
+    pub source_seconds: Option<f64>,
+    pub config: &'a CameraConfig,
+    pub counts: &'a Counts,
+    /// What moved, and which regions were examined.
+    pub plan: &'a Plan,
+    pub rejected: &'a [Rejected],
+}
+
+/// Called on the engine's threads, in order for each camera. A call may ask the pipeline for its status.
+/// While one blocks, its camera's frames wait, and are then dropped.
+pub trait Output: Send + Sync {
+    fn frame(&self, report: &FrameReport);
+    fn event(&self, event: &Event);
+    /// Called at a camera's start, and whenever its counts change.
+    fn counts(&self, _camera: &str, _counts: &Counts) {}
+    /// The lines' totals from an earlier run.
+    fn saved_counts(&self, _camera: &str) -> Counts {
+        Counts::default()
+    }
+    /// Whether a camera is to stay off although its config enables it. Asked whenever it would start.
+    fn is_switched_off(&self, _camera: &str) -> bool {
+        false
+    }
+    /// Track ids continue above this.
+    fn highest_track(&self) -> u64 {
+        0
+    }
+    /// A camera was started, and has not connected yet.
+    fn camera_added(&self, _camera: &str) {}
+    fn camera_online(&self, _camera: &str, _online: bool) {}
+    /// A camera left the config.
+    fn camera_removed(&self, _camera: &str) {}
+    /// Comes before a frame that shows some tracks better than any earlier one. `false` has them offered again.
+    #[doc(hidden)]
+    fn best_views(&self, _report: &FrameReport, _views: &[BestView]) -> bool {
+        true
+    }
+}

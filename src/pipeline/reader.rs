@@ -1,0 +1,110 @@
+//! The thread that keeps one camera's source playing, and what it tells the camera.
+
+use std::sync::Arc;
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use super::camera::ReaderId;
+use super::{Camera, fault};
+use crate::analysis::{Effect, Input, Outage};
+use crate::ingest::{self, Facts, Failure, Listener, Stop, Stream};
+use crate::schedule::DropReason;
+use crate::threads::{contained, spawn};
+use crate::types::{EndReason, Frame};
+
+const PAUSE_AFTER_PANIC: Duration = Duration::from_secs(5);
+
+/// Passes a stream on to a camera, until that camera is stopped.
+pub struct CameraListener {
+    camera: Arc<Camera>,
+    id: ReaderId,
+}
+
+impl CameraListener {
+    pub fn new(camera: &Arc<Camera>) -> Arc<Self> {
+        Arc::new(Self { camera: camera.clone(), id: camera.reader() })
+    }
+
+    fn failed(&self, failure: &Failure, retry: Option<Duration>) {
+        let message = format!("camera {}: {failure}", self.camera.name);
+        let detail = retry.map(|wait| format!("; trying again in {:.1} s", wait.as_secs_f32())).unwrap_or_default();
+        let outage = Outage::failure(failure.message.clone());
+        self.camera.hear(self.id, Input::Offline(outage), Some(Effect::Warning { message, detail }));
+    }
+
+    fn ended(&self) {
+        self.camera.hear(self.id, Input::Offline(Outage::planned("end of file", EndReason::EndOfFile)), None);
+    }
+}
+
+impl Listener for CameraListener {
+    fn fps(&self) -> f64 {
+        self.camera.config().fps
+    }
+
+    fn frame(&self, frame: Frame, facts: &Facts) {
+        match contained(|| fault::inject(&self.camera.name)) {
+            Ok(()) => self.camera.take_frame(self.id, frame, facts),
+            Err(error) => {
+                self.camera.hear(self.id, Input::Missed(DropReason::Failed), Some(self.camera.frame_warning(&error)))
+            }
+        }
+    }
+
+    fn shed(&self) {
+        let name = &self.camera.name;
+        let warning = format!("camera {name}: decoding cannot keep up; use its sub-stream, or raise `decode_threads`");
+        self.camera.hear(self.id, Input::Missed(DropReason::Undecoded), Some(Effect::warning(warning)));
+    }
+}
+
+pub(super) struct Reader {
+    stop: Arc<Stop>,
+    thread: JoinHandle<()>,
+}
+
+impl Reader {
+    /// Begins to read after `delay`. A camera that is disabled, or gets no thread, goes offline instead.
+    pub fn start(camera: &Arc<Camera>, switched_on: bool, delay: Duration) -> Option<Self> {
+        let config = camera.config();
+        let Some(settings) = config.ingest().filter(|_| config.enabled && switched_on) else {
+            camera.stop(disabled());
+            return None;
+        };
+        let (listener, stop) = (CameraListener::new(camera), Arc::new(Stop::default()));
+        let (heard, stopped) = (listener.clone(), stop.clone());
+        match spawn("camera", move || read(settings, &heard, &stopped, delay)) {
+            Ok(thread) => Some(Self { stop, thread }),
+            Err(error) => {
+                listener.failed(&error.into(), None);
+                None
+            }
+        }
+    }
+
+    pub fn ask_to_stop(&self) {
+        self.stop.raise();
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.thread.is_finished()
+    }
+}
+
+pub(super) fn disabled() -> Outage {
+    Outage::planned("disabled", EndReason::CameraOffline)
+}
+
+fn read(settings: ingest::Settings, listener: &Arc<CameraListener>, stop: &Stop, delay: Duration) {
+    stop.wait(delay);
+    let mut stream = Stream::new(settings, listener.clone());
+    loop {
+        match contained(|| Ok(stream.keep_playing(stop, |failure, wait| listener.failed(failure, Some(wait))))) {
+            Ok(_) if stop.is_raised() => return,
+            Ok(Ok(())) => return listener.ended(),
+            Ok(Err(failure)) => return listener.failed(&failure, None),
+            Err(panic) => listener.failed(&panic.into(), Some(PAUSE_AFTER_PANIC)),
+        }
+        stop.wait(PAUSE_AFTER_PANIC);
+    }
+}

@@ -1,0 +1,108 @@
+//! What the engine reports about itself. Nothing here holds a secret.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use crate::analysis::CameraStatus;
+use crate::config::Shard;
+use crate::deliver::DeliveryStatus;
+use crate::detect::Info;
+use crate::schedule::MoveReason;
+use crate::telemetry::Histogram;
+use crate::types::Name;
+
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct Status {
+    pub node: String,
+    pub shard: Option<Shard>,
+    pub version: &'static str,
+    pub uptime_seconds: u64,
+    /// A detector serves.
+    pub ready: bool,
+    /// The process itself is not stuck.
+    pub healthy: bool,
+    /// Why the node is doing less than its config asks.
+    pub degraded: Vec<String>,
+    pub reloads: Reloads,
+    pub cameras: BTreeMap<Name, CameraStatus>,
+    pub tiers: Vec<TierStatus>,
+    pub moves: Vec<MoveCount>,
+    #[serde(flatten)]
+    pub delivery: DeliveryStatus,
+}
+
+impl Status {
+    /// What the tiers fail to do, in words.
+    pub(super) fn shortfalls(&self) -> Vec<String> {
+        let shortfall = |tier: &TierStatus| {
+            let slowed = self
+                .cameras
+                .values()
+                .filter(|camera| camera.tier.as_ref() == Some(&tier.name) && camera.admitted_fps < camera.fps)
+                .count();
+            match &tier.trouble {
+                Some(why) => Some(format!("tier {} is out of service: {why}", tier.name)),
+                None => (slowed > 0).then(|| {
+                    format!(
+                        "tier {} is full: its cameras ask for {:.0}% of it, so {slowed} run at a lower rate",
+                        tier.name,
+                        tier.load * 100.0
+                    )
+                }),
+            }
+        };
+        self.tiers.iter().filter_map(shortfall).collect()
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct Reloads {
+    /// Tried, with success or not.
+    pub count: u64,
+    /// Why the last one failed.
+    pub error: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct TierStatus {
+    pub name: String,
+    pub workers: usize,
+    /// Why it is not serving.
+    pub trouble: Option<String>,
+    /// The share of its capacity that its cameras ask for. Above 1, their rates are lowered.
+    pub load: f64,
+    pub detectors: Vec<Info>,
+    #[serde(flatten)]
+    pub counts: TierCounts,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct TierCounts {
+    /// Frames in the rings.
+    pub waiting: usize,
+    pub batches: u64,
+    pub frames: u64,
+    pub errors: u64,
+    /// Summed over the workers.
+    pub busy_seconds: f64,
+    pub patch_pixels: u64,
+    pub canvas_pixels: u64,
+    /// Each frame's time in its ring, and each batch's on the device.
+    pub queueing: Histogram,
+    pub inference: Histogram,
+}
+
+/// How many cameras have moved between two tiers for one reason.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct MoveCount {
+    pub from: String,
+    pub to: String,
+    pub reason: MoveReason,
+    pub count: u64,
+}

@@ -1,0 +1,166 @@
+//! Times a tier on recorded regions, batched and packed as they are when many cameras keep it full.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, ensure};
+
+use super::footage::{Footage, RecordedPatch, pixels};
+use crate::config::{Config, TierConfig};
+use crate::detect::task::{Classes, Query};
+use crate::model::Device;
+use crate::pipeline::{LoadedModel, LosslessRun, Patch, Route, Worker, pin};
+use crate::prepare::{Mode, Region};
+use crate::resources::CpuClock;
+use crate::schedule::ModelId;
+use crate::threads::{join, spawn_scoped};
+use crate::types::Rect;
+
+/// What a tier does with the mean camera. Amounts are for one second of that camera.
+pub struct Timing {
+    /// With what `auto` and the defaults turned out to be.
+    pub tier: TierConfig,
+    pub runtime: &'static str,
+    /// The time of the whole tier, with all its workers.
+    pub tier_seconds: f64,
+    pub cpu_seconds: f64,
+    pub canvas_pixels: f64,
+    /// Examined frames a second, with the tier full.
+    pub frames_per_second: f64,
+    /// Of each batch, in seconds.
+    pub latencies: Vec<f64>,
+}
+
+/// The regions as `detector` would have asked for them, which may not be as they were recorded.
+fn fitted(frame: &[RecordedPatch], footage: &Footage, detector: &LoadedModel) -> Vec<RecordedPatch> {
+    let canvas = detector.traits.canvas;
+    if canvas.packable && frame.iter().all(|patch| canvas.fixed.is_none_or(|fixed| patch.size.fits_in(fixed))) {
+        return frame.to_vec();
+    }
+    let size = Region::whole(footage.picture, footage.config.size, canvas).size;
+    vec![frame.iter().find(|patch| patch.size == size).cloned().unwrap_or(RecordedPatch { size, rgb: [].into() })]
+}
+
+/// Fills each batch until the next frame does not fit, as the rings do.
+fn batches<'a>(
+    frames: impl Iterator<Item = &'a Vec<RecordedPatch>>,
+    detector: &LoadedModel,
+) -> Vec<Vec<RecordedPatch>> {
+    let (mut batches, mut room) = (Vec::<Vec<RecordedPatch>>::new(), 0.0);
+    for frame in frames {
+        let bulk: f32 = frame.iter().map(|patch| detector.packer.bulk(patch.size)).sum();
+        match batches.last_mut().filter(|_| bulk <= room + 1e-4) {
+            Some(batch) => batch.extend_from_slice(frame),
+            None => {
+                batches.push(frame.clone());
+                room = 1.0;
+            }
+        }
+        room -= bulk;
+    }
+    batches
+}
+
+/// Returns the canvases' pixels.
+fn arrange(worker: &mut Worker, detector: &LoadedModel, batch: &[RecordedPatch]) -> f64 {
+    worker.arrange(detector, batch.iter().map(|patch| patch.size));
+    worker.canvas_pixels() as f64
+}
+
+/// Keeps every worker busy for `length`. Returns the canvas pixels and the seconds of each batch.
+fn saturate(
+    route: &Route,
+    batches: &[Vec<RecordedPatch>],
+    floor: f32,
+    length: Duration,
+) -> anyhow::Result<Vec<(f64, f64)>> {
+    let (next, began) = (AtomicUsize::new(0), Instant::now());
+    let query = &Query::Boxes { floor, classes: Classes::All };
+    let work = || {
+        pin(&route.tier.config)?;
+        let (mut worker, mut done) = (Worker::default(), Vec::new());
+        while done.is_empty() || began.elapsed() < length {
+            let (batch, started) = (&batches[next.fetch_add(1, Ordering::Relaxed) % batches.len()], Instant::now());
+            let region = |size| Region { source: Rect::whole(size), size };
+            let patches: Vec<_> =
+                batch.iter().map(|it| Patch { region: region(it.size), rgb: &it.rgb, query }).collect();
+            worker.run(&route.model, &patches, |_, _| {})?;
+            done.push((worker.canvas_pixels() as f64, started.elapsed().as_secs_f64()));
+        }
+        anyhow::Ok(done)
+    };
+    std::thread::scope(|scope| {
+        let workers: Vec<_> = (0..route.tier.workers).map(|_| spawn_scoped(scope, work)).collect();
+        let done = workers.into_iter().map(|worker| join(worker?));
+        Ok(done.collect::<anyhow::Result<Vec<_>>>()?.concat())
+    })
+}
+
+/// Loads `tier`, which includes its self-check, and runs each model that `footage` needs for `length`.
+pub fn replay(config: &Config, tier: &TierConfig, footage: &[Footage], length: Duration) -> anyhow::Result<Timing> {
+    let run = LosslessRun::load(config, tier, footage.iter().map(|footage| (&footage.name, &footage.config)))?;
+    let mut by_detector: BTreeMap<ModelId, (&Route, Vec<&Footage>)> = BTreeMap::new();
+    for footage in footage {
+        let route = run.route(&footage.config)?;
+        by_detector.entry(route.model.id()).or_insert((route, Vec::new())).1.push(footage);
+    }
+    let first = by_detector.values().next().context("no camera")?.0;
+    let (info, on_cpu) = (first.model.info(), first.model.info().device == Device::Cpu);
+    let mut timing = Timing {
+        tier: TierConfig {
+            device: info.device,
+            precision: info.precision,
+            threads: if on_cpu { Some(tier.threads()) } else { tier.threads },
+            workers: Some(first.tier.workers),
+            max_batch: (!on_cpu).then_some(info.input.max_batch),
+            ..tier.clone()
+        },
+        runtime: info.runtime,
+        tier_seconds: 0.0,
+        cpu_seconds: 0.0,
+        canvas_pixels: 0.0,
+        frames_per_second: 0.0,
+        latencies: Vec::new(),
+    };
+    let (mut all_frames, mut all_seconds) = (0.0, 0.0);
+    for (route, cameras) in by_detector.values() {
+        let detector = &*route.model;
+        let recorded = || cameras.iter().flat_map(|camera| camera.frames.iter().map(move |frame| (frame, camera)));
+        let mut frames: Vec<_> = recorded().map(|(frame, camera)| fitted(frame, camera, detector)).collect();
+        ensure!(!frames.is_empty(), "no frame was examined; raise --seconds");
+        // Neighbours in a live batch come from different cameras, and so from unrelated moments.
+        fastrand::Rng::with_seed(0).shuffle(&mut frames);
+        let (all, mut worker) = (batches(frames.iter(), detector), Worker::default());
+        let canvas_pixels: f64 = all.iter().map(|batch| arrange(&mut worker, detector, batch)).sum();
+        let in_regions = |camera: &&Footage| camera.config.gate.effective(detector.traits.canvas) == Mode::Regions;
+        let shapes_recur = !cameras.iter().any(in_regions);
+        for patch in frames.iter().flatten().filter(|_| shapes_recur) {
+            let canvas = detector.packer.canvas_for(patch.size);
+            if detector.claim_specialising(canvas) {
+                detector.specialise(canvas);
+            }
+        }
+        // Decoding a detector's output costs more where there is something to find.
+        let real = batches(frames.iter().filter(|frame| !frame[0].rgb.is_empty()), detector);
+        let timed = if real.is_empty() { &all } else { &real };
+        let floor = cameras.iter().map(|camera| camera.config.filter().floor()).fold(1.0, f32::min);
+        // The first run of a shape includes setting it up.
+        saturate(route, timed, floor, length / 2)?;
+        let before = CpuClock::Process.seconds();
+        let done = saturate(route, timed, floor, length)?;
+        let (cpu, timed_pixels) = (CpuClock::Process.seconds() - before, done.iter().map(|it| it.0).sum::<f64>());
+        // A worker with one thread never waits, so its CPU time is its busy time, whatever else runs here.
+        let never_waits = detector.info().device == Device::Cpu && detector.request.threads == 1;
+        let busy = if never_waits { cpu } else { done.iter().map(|it| it.1).sum() } / route.tier.workers as f64;
+        let region_rate = cameras.iter().map(|camera| camera.pixel_rate).sum::<f64>() / footage.len() as f64;
+        let canvas_rate = region_rate * canvas_pixels / recorded().map(|(frame, _)| pixels(frame)).sum::<f64>();
+        timing.canvas_pixels += canvas_rate;
+        timing.tier_seconds += canvas_rate * busy / timed_pixels;
+        timing.cpu_seconds += canvas_rate * cpu / timed_pixels;
+        timing.latencies.extend(done.iter().map(|it| it.1));
+        all_frames += frames.len() as f64;
+        all_seconds += canvas_pixels * busy / timed_pixels;
+    }
+    Ok(Timing { frames_per_second: all_frames / all_seconds, ..timing })
+}

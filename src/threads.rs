@@ -1,0 +1,32 @@
+//! Starting threads, and keeping a panic from spreading.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::thread::{Builder, JoinHandle, Scope, ScopedJoinHandle};
+
+use anyhow::{Context, Result, anyhow};
+
+const NO_THREAD: &str = "cannot start a thread; raise the limit on processes";
+
+pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
+    Builder::new().name(name.into()).spawn(work).context(NO_THREAD)
+}
+
+/// A panic in `work` comes back as its error.
+pub fn spawn_scoped<'scope, T: Send + 'scope>(
+    scope: &'scope Scope<'scope, '_>,
+    work: impl FnOnce() -> Result<T> + Send + 'scope,
+) -> Result<ScopedJoinHandle<'scope, Result<T>>> {
+    Builder::new().spawn_scoped(scope, || contained(work)).context(NO_THREAD)
+}
+
+pub fn join<T>(thread: ScopedJoinHandle<Result<T>>) -> Result<T> {
+    thread.join().ok().context("a thread failed")?
+}
+
+/// Runs `work`, turning a panic into an error so that it takes nothing else down.
+pub fn contained<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        Err(anyhow!("internal error: {}", text.unwrap_or("unknown")))
+    })
+}
