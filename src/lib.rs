@@ -9,6 +9,7 @@
 #![cfg_attr(not(feature = "video"), allow(dead_code, unused_imports))]
 
 mod accept;
+mod atomic_file;
 #[doc(hidden)]
 pub mod cli;
 #[doc(hidden)]

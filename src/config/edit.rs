@@ -1,9 +1,9 @@
 //! Changes a camera's zones, lines and masks in the config file, and nothing else in it.
 
 use std::collections::BTreeMap;
+use std::fs::TryLockError;
 use std::hash::{BuildHasher, RandomState};
 use std::io::Write;
-use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
@@ -126,24 +126,25 @@ impl ConfigFile {
 
     /// Returns false if the file no longer holds `before`.
     fn replace(&self, before: &[u8], after: &[u8]) -> std::io::Result<bool> {
+        // A symbolic link stays one.
         let target = self.path.canonicalize()?;
-        let old = target.metadata()?;
-        if old.permissions().readonly() {
+        let old = std::fs::File::open(&target)?;
+        if old.metadata()?.permissions().readonly() {
             return Err(std::io::Error::other("it is read-only"));
         }
-        let folder = target.parent().unwrap_or(&target);
-        let mut new = tempfile::Builder::new().prefix(".watchpost").tempfile_in(folder)?;
-        // Only root can give a file away, but a member can keep its group.
-        let _ = fchown(&new, Some(old.uid()), Some(old.gid())).or_else(|_| fchown(&new, None, Some(old.gid())));
-        new.as_file().set_permissions(old.permissions())?;
-        new.write_all(after)?;
-        new.as_file().sync_all()?;
-        if std::fs::read(&self.path)? != before {
+        // Several nodes may share the file. Some network file systems have no locks.
+        if matches!(old.try_lock(), Err(TryLockError::WouldBlock)) {
             return Ok(false);
         }
-        new.persist(&target)?;
-        let _ = std::fs::File::open(folder).and_then(|folder| folder.sync_all());
-        Ok(true)
+        let mut is_unchanged = true;
+        let written = crate::atomic_file::write_with(&target, |new| {
+            new.write_all(after)?;
+            // The slow part comes first, so that a hand edit has next to no time to slip in after the comparison.
+            new.sync_all()?;
+            is_unchanged = std::fs::read(&self.path)? == before;
+            if is_unchanged { Ok(()) } else { Err(std::io::Error::other("it has changed")) }
+        });
+        if is_unchanged { written.map(|()| true) } else { Ok(false) }
     }
 }
 

@@ -1,7 +1,6 @@
 //! What was learned about a model on earlier starts. Any of it may be missing or damaged.
 
 use std::fs::File;
-use std::io::Write;
 use std::path::PathBuf;
 
 use serde::Serialize;
@@ -49,10 +48,8 @@ impl Cache {
 
     pub fn put<T: Serialize>(&self, kind: &str, key: &str, value: &T) {
         let write = || {
-            let mut file = tempfile::NamedTempFile::new_in(&self.folder)?;
-            file.write_all(&serde_json::to_vec(value)?)?;
-            file.persist(self.path(kind, key).with_extension("json"))?;
-            anyhow::Ok(())
+            let path = self.path(kind, key).with_extension("json");
+            crate::atomic_file::write(&path, &serde_json::to_vec(value)?)
         };
         if self.lock.is_some()
             && let Err(error) = write()

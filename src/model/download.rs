@@ -9,6 +9,8 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 use sha2::{Digest, Sha256};
 
+use crate::atomic_file;
+
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Limits each wait for data, not the whole download.
 const STALL_TIMEOUT: Duration = Duration::from_secs(30);
@@ -38,8 +40,12 @@ impl Download<'_> {
         }
         let mut failures = Vec::new();
         for url in self.urls {
-            match replace(path, |file| self.receive(url, file)) {
+            match atomic_file::write_with(path, |file| self.receive(url, file)) {
                 Ok(()) => return Ok(()),
+                // Only the file's own errors come without an explanation.
+                Err(error) if error.is::<io::Error>() => {
+                    return Err(error.context(format!("cannot write {}", path.display())));
+                }
                 Err(error) => failures.push(format!("{}: {error:#}", without_secrets(url))),
             }
         }
@@ -75,7 +81,7 @@ impl Download<'_> {
             received += count as u64;
             ensure!(expected.is_none_or(|bytes| received <= bytes), "the file is larger than the published one");
             hasher.update(&buffer[..count]);
-            file.write_all(&buffer[..count]).context("cannot write the download")?;
+            file.write_all(&buffer[..count])?;
             progress.reach(received);
         }
         ensure!(expected.is_none_or(|bytes| received == bytes), "the download broke off after {received} bytes");
@@ -91,7 +97,7 @@ pub(super) fn ensure_content(path: &Path, content: &[u8]) -> Result<()> {
         return Ok(());
     }
     let _lock = lock_folder_of(path)?;
-    replace(path, |file| Ok(file.write_all(content)?))
+    atomic_file::write(path, content).with_context(|| format!("cannot write {}", path.display()))
 }
 
 pub(super) fn sha256_of(path: &Path) -> io::Result<String> {
@@ -114,17 +120,6 @@ fn lock_folder_of(path: &Path) -> Result<File> {
     // Some network file systems have no locks. The hash is checked at every start anyway.
     let _ = handle.lock();
     Ok(handle)
-}
-
-/// The temporary name is fixed, so that what a killed process left is overwritten. The caller holds the lock.
-fn replace(path: &Path, fill: impl FnOnce(&mut File) -> Result<()>) -> Result<()> {
-    let part = path.with_added_extension("part");
-    let mut file = File::create(&part).with_context(|| format!("cannot write {}", part.display()))?;
-    let result = fill(&mut file).and_then(|()| Ok(file.sync_all().and_then(|()| fs::rename(&part, path))?));
-    if result.is_err() {
-        let _ = fs::remove_file(&part);
-    }
-    result
 }
 
 /// Signed links carry their secret in the query.
