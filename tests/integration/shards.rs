@@ -150,3 +150,19 @@ fn a_node_without_cameras_is_ready_and_one_name_for_two_nodes_stays_online() {
     heard.wait_for_text("watchpost/_node/test/status", "online");
     assert!(!second.log().contains("connection lost"));
 }
+
+#[test]
+fn a_broker_that_restarts_cleanly_is_not_taken_for_another_node() {
+    let mut broker = Broker::start();
+    let config =
+        format!("[mqtt]\nurl = '{}'\n[cameras.gate]\nurl = 'rtsp://127.0.0.1:{}/'\n", broker.url(), free_port());
+    let mut node = Node::start(&config);
+    for _ in 0..3 {
+        broker.subscribe("#").wait_for_text("watchpost/_node/test/status", "online");
+        broker.stop_and_forget();
+        broker.restart();
+    }
+    broker.subscribe("#").wait_for_text("watchpost/_node/test/status", "online");
+    node.stop();
+    assert!(!node.log().contains("another node") && !node.log().contains("another client"), "{}", node.log());
+}

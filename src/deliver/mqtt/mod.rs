@@ -40,8 +40,13 @@ pub struct Mqtt {
 enum Receipt {
     Event(Position),
     Detections,
-    Retained { key: Key, payload: Payload },
+    Retained {
+        key: Key,
+        payload: Payload,
+    },
     Status,
+    /// The node's `online`, sent again because something else was heard on its topic.
+    Correction,
 }
 
 /// One connection's work.
@@ -55,7 +60,7 @@ struct Session<'a> {
     switches: &'a Sender<Switch>,
     warnings: &'a mut Repeats,
     disputes: Disputes,
-    /// Another client has said that this node is offline.
+    /// Something other than `online` was heard on this node's topic.
     owes_status: bool,
 }
 
@@ -147,7 +152,7 @@ impl Session<'_> {
         loop {
             let has_room = self.connection.has_room();
             if has_room && std::mem::take(&mut self.owes_status) {
-                self.send_status(self.mqtt.node_topic.clone(), ONLINE);
+                self.send(self.mqtt.node_topic.clone(), ONLINE.as_bytes(), Promise::Retained, Receipt::Correction);
                 continue;
             }
             // One large payload at a time, so that on a slow link an event waits for one picture at most.
@@ -175,7 +180,6 @@ impl Session<'_> {
             self.disputes.hear(&topic, &payload, Instant::now().into());
             if topic == self.mqtt.node_topic && payload != ONLINE.as_bytes() {
                 self.owes_status = true;
-                self.warnings.warn(format!("mqtt: another node is also named as in {topic}; give each its own `name`"));
             }
         }
         // A retained birth is old news: this connection has only just sent everything.
@@ -239,6 +243,13 @@ impl Session<'_> {
                     self.retained.acknowledged(&key, &payload);
                 }
                 Receipt::Status => {}
+                // A broker that shuts down sends this node its own will, and then acknowledges nothing more.
+                // So only an acknowledged correction shows that the `offline` was another node's.
+                Receipt::Correction => {
+                    let topic = &self.mqtt.node_topic;
+                    let warning = format!("mqtt: another node is also named as in {topic}; give each its own `name`");
+                    self.warnings.warn(warning);
+                }
             }
         }
     }
