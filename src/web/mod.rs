@@ -5,6 +5,7 @@ mod assets;
 mod events;
 mod login;
 mod metrics;
+mod server;
 mod shapes;
 mod snapshots;
 mod state;
@@ -77,12 +78,14 @@ pub fn routes() -> Vec<Route> {
     ]
 }
 
-/// Serves until the runtime ends.
+/// Serves until it is dropped.
 pub async fn serve(listener: tokio::net::TcpListener, service: Arc<Service>) {
     let web = Web::new(service, listener.local_addr().map_or(0, |address| address.port()));
     let add = |router: Router<Web>, audience| {
         let routes = routes().into_iter().filter(|route| route.audience == audience);
-        routes.fold(router, |router, route| router.route(route.path, route.handler))
+        // Innermost, so that no body is read for a request that is refused anyway.
+        let read_body = middleware::from_fn(server::read_body_in_time);
+        routes.fold(router, |router, route| router.route(route.path, route.handler.layer(read_body.clone())))
     };
     // A layer covers the routes that were added before it.
     let router = add(Router::new(), Audience::Operators);
@@ -93,9 +96,7 @@ pub async fn serve(listener: tokio::net::TcpListener, service: Arc<Service>) {
         .layer(DefaultBodyLimit::max(LARGEST_REQUEST))
         .layer(middleware::map_response(access::restrict_browser))
         .with_state(web);
-    if let Err(error) = axum::serve(listener, router).await {
-        tracing::error!("the HTTP server stopped: {error}");
-    }
+    server::accept(listener, router).await;
 }
 
 async fn console(State(service): State<Arc<Service>>) -> Json<Value> {
