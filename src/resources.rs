@@ -1,6 +1,13 @@
-//! What the process takes of the machine: memory, CPU time and descriptors.
+//! What the process takes of the machine: memory, CPU time, threads and descriptors.
 
+use std::io;
 use std::time::Duration;
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::time::{ClockId, clock_gettime};
+
+/// The most that Linux allows by default.
+const MOST_DESCRIPTORS: u64 = 1 << 20;
 
 /// Unlike the wall clock, these do not count the time that other programs take.
 #[derive(Clone, Copy)]
@@ -11,13 +18,10 @@ pub enum CpuClock {
 
 impl CpuClock {
     pub fn used(self) -> Duration {
-        let clock = match self {
-            Self::Process => libc::CLOCK_PROCESS_CPUTIME_ID,
-            Self::Thread => libc::CLOCK_THREAD_CPUTIME_ID,
-        };
-        let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-        // SAFETY: writes to a local value, and Linux always has both clocks.
-        unsafe { libc::clock_gettime(clock, &mut time) };
+        let time = clock_gettime(match self {
+            Self::Process => ClockId::ProcessCPUTime,
+            Self::Thread => ClockId::ThreadCPUTime,
+        });
         Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
     }
 
@@ -31,12 +35,13 @@ pub fn allowed_cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }
 
-/// With an arena for each thread, reconnects fragment the heap and memory grows without a leak.
+/// One arena a core keeps threads from waiting for each other. With glibc's eight a core, reconnects fragment
+/// the heap and memory grows without a leak.
 pub fn limit_heap_arenas() {
     #[cfg(target_env = "gnu")]
     // SAFETY: takes no pointers.
     unsafe {
-        libc::mallopt(libc::M_ARENA_MAX, 2);
+        libc::mallopt(libc::M_ARENA_MAX, allowed_cores().try_into().unwrap_or(libc::c_int::MAX));
     }
 }
 
@@ -49,19 +54,34 @@ pub fn release_memory() {
     }
 }
 
-pub fn descriptor_limit() -> libc::rlimit {
-    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-    // SAFETY: fills a local value.
-    unsafe { libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) };
-    limit
+pub fn descriptor_limit() -> u64 {
+    getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
 }
 
 /// A camera takes about 8 descriptors, and GLib aborts when they run out.
 pub fn raise_descriptor_limit() {
-    let mut limit = descriptor_limit();
-    if limit.rlim_cur < limit.rlim_max.min(1 << 20) {
-        limit.rlim_cur = limit.rlim_max.min(1 << 20);
-        // SAFETY: reads a local value.
-        unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &limit) };
+    let limit = getrlimit(Resource::Nofile);
+    let wanted = limit.maximum.unwrap_or(u64::MAX).min(MOST_DESCRIPTORS);
+    if descriptor_limit() < wanted {
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), ..limit });
     }
+}
+
+/// Starts `count` threads at once and ends them again. It goes before a library call that panics or aborts
+/// when it gets no thread.
+pub fn check_room_for_threads(count: usize) -> io::Result<()> {
+    let (release, released) = crossbeam_channel::bounded::<()>(0);
+    let mut threads = Vec::new();
+    let outcome = (0..count).try_for_each(|_| {
+        let released = released.clone();
+        threads.push(std::thread::Builder::new().spawn(move || released.recv())?);
+        Ok(())
+    });
+    drop(release);
+    for thread in threads {
+        let _ = thread.join();
+    }
+    outcome.map_err(|error: io::Error| {
+        io::Error::other(format!("cannot start a thread ({error}); raise the limit on processes"))
+    })
 }

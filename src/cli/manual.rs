@@ -24,14 +24,18 @@ pub fn completions(args: CompletionsArgs, mut command: Command) -> Result<()> {
     // The generator panics on a closed pipe.
     let mut script = Vec::new();
     clap_complete::generate(args.shell, &mut command, "watchpost", &mut script);
-    Ok(stdout().write_all(&script)?)
+    stdout().write_all(&script)?;
+    Ok(stdout().flush()?)
 }
 
 pub fn man(args: ManArgs, command: Command) -> Result<()> {
     let command = command.disable_help_subcommand(true).after_long_help(
         "Data goes to standard output, logs to standard error. Exit status: 0 done, 1 failed, 2 bad usage or config.",
     );
-    let Some(folder) = args.out else { return Ok(clap_mangen::Man::new(command).render(&mut stdout())?) };
+    let Some(folder) = args.out else {
+        clap_mangen::Man::new(command).render(&mut stdout())?;
+        return Ok(stdout().flush()?);
+    };
     std::fs::create_dir_all(&folder)
         .and_then(|()| clap_mangen::generate_to(command, &folder))
         .with_context(|| format!("cannot write the pages to {}", folder.display()))

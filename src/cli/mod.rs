@@ -12,7 +12,7 @@ use std::io::Write;
 
 use clap::{CommandFactory, Parser};
 
-use crate::telemetry::{LogFormat, start_logging};
+use crate::telemetry::{LogFormat, LogWriter, start_logging};
 
 /// Real-time video analytics: cameras in, detections and events out.
 #[derive(Parser)]
@@ -84,7 +84,7 @@ pub fn main() -> ! {
         }
         Err(error) => {
             match cli.log_format {
-                LogFormat::Text => drop(writeln!(std::io::stderr(), "error: {error:#}")),
+                LogFormat::Text => drop(LogWriter.write_all(format!("error: {error:#}\n").as_bytes())),
                 LogFormat::Json => tracing::error!("{error:#}"),
             }
             if is_bad_usage(&error) { 2 } else { 1 }

@@ -1,11 +1,17 @@
 //! Settings and signals of the process as a whole.
 
-use std::io::Write;
+use std::time::Duration;
 
 use crossbeam_channel::Sender;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::resources;
+use crate::{resources, telemetry};
+
+/// Sending a camera's messages costs far less than decoding and examining its frames.
+const CORES_PER_NETWORK_THREAD: usize = 4;
+/// These look up host names and make the API's answers.
+const BLOCKING_THREADS_PER_WORKER: usize = 8;
+const FOR_EVER: Duration = Duration::from_secs(100 * 365 * 86_400);
 
 /// Call before any thread starts.
 pub(super) fn prepare() {
@@ -14,10 +20,20 @@ pub(super) fn prepare() {
     resources::limit_heap_arenas();
 }
 
+/// For commands that run until they are stopped: from here on, logging never waits for standard error's reader.
+#[cfg(feature = "video")]
+pub(super) fn prepare_service() -> anyhow::Result<()> {
+    use anyhow::Context;
+    telemetry::queue_logs().context("cannot start a thread; raise the limit on processes")?;
+    crate::ingest::capture_library_warnings();
+    Ok(())
+}
+
 /// Skips native libraries' exit handlers, which race with their threads or wait for one that is stuck.
+/// Standard output is left alone: each line was flushed as it was written, and a stalled writer holds its lock.
 pub(super) fn exit(status: i32) -> ! {
-    let _ = std::io::stdout().flush();
-    // SAFETY: ends the process; everything that had to be written has been.
+    telemetry::flush_logs();
+    // SAFETY: takes no pointers, and ends the process.
     unsafe { libc::_exit(status) }
 }
 
@@ -29,12 +45,18 @@ pub(super) enum Signal {
 
 /// The runtime for sinks, HTTP and signals.
 pub(super) fn runtime() -> std::io::Result<&'static tokio::runtime::Runtime> {
+    let workers = resources::allowed_cores().div_ceil(CORES_PER_NETWORK_THREAD);
+    // Tokio panics if its first threads cannot start.
+    resources::check_room_for_threads(workers + 1)?;
     let runtime = tokio::runtime::Builder::new_multi_thread()
-        .worker_threads(1)
-        .max_blocking_threads(8)
+        .worker_threads(workers)
+        .max_blocking_threads(BLOCKING_THREADS_PER_WORKER * workers)
+        .thread_keep_alive(FOR_EVER)
         .thread_name("network")
         .enable_all()
         .build()?;
+    // One blocking thread starts now and stays, so that the API still answers when no thread can be started.
+    runtime.spawn_blocking(|| {});
     // Dropping it would wait for tasks that never end.
     Ok(Box::leak(Box::new(runtime)))
 }

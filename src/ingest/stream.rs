@@ -2,7 +2,6 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
@@ -14,11 +13,15 @@ use super::reach::why_unreachable;
 use super::reconnect::{Backoff, first_picture_overdue, watchdog};
 use super::sampler::Sampler;
 use super::still::Still;
+use super::teardown::Teardowns;
 use super::{Cause, Failure, Source, Stop, decode, origin};
 use crate::files::{is_picture, media_files};
+use crate::resources::check_room_for_threads;
 use crate::types::Frame;
 
 const POLL: gst::ClockTime = gst::ClockTime::from_mseconds(250);
+/// About as many as an RTSP pipeline starts.
+const PIPELINE_THREADS: usize = 6;
 
 /// Hears one stream. Calls come from the decoder's thread, one at a time.
 pub trait Listener: Send + Sync {
@@ -33,7 +36,7 @@ pub struct Stream {
     settings: Settings,
     listener: Arc<dyn Listener>,
     sampler: Arc<Mutex<Sampler>>,
-    teardowns: Vec<JoinHandle<()>>,
+    teardowns: Teardowns,
     facts: Facts,
     /// Keeps a looped file from warning on every lap.
     warned_short: bool,
@@ -47,7 +50,7 @@ impl Stream {
             settings,
             listener,
             sampler,
-            teardowns: Vec::new(),
+            teardowns: Teardowns::default(),
             facts: Facts::default(),
             warned_short: false,
             first_picture_within: Duration::MAX,
@@ -135,6 +138,8 @@ impl Stream {
     }
 
     fn play_video(&mut self, source: &Source, stop: &Stop) -> Result<(), Failure> {
+        // GLib aborts the process when it cannot start some of a pipeline's threads.
+        check_room_for_threads(PIPELINE_THREADS).map_err(anyhow::Error::from)?;
         super::init()?;
         self.sampler.lock().reconnected();
         let connection = Connection::new(self.settings.clone(), self.sampler.clone(), self.listener.clone());
@@ -145,7 +150,7 @@ impl Stream {
             self.warned_short = warn_if_short(source, &pipeline, &connection) && self.settings.repeat;
         }
         self.facts = connection.facts();
-        self.tear_down(pipeline, stop);
+        self.teardowns.add(pipeline, stop);
         let Err(failure) = outcome else { return Ok(()) };
         if failure.cause == Cause::Decoder
             && self.facts.decoded == 0
@@ -158,23 +163,6 @@ impl Stream {
         }
         let unexplained = matches!(failure.cause, Cause::Other | Cause::Timeout) && self.facts.codec.is_empty();
         Err(unexplained.then(|| why_unreachable(&self.settings)).flatten().unwrap_or(failure))
-    }
-
-    /// Stopping `rtspsrc` can block for many seconds, so it happens aside, at most two at a time.
-    fn tear_down(&mut self, pipeline: gst::Pipeline, stop: &Stop) {
-        let (done, finished) = crossbeam_channel::bounded::<()>(0);
-        let thread = std::thread::Builder::new().name("teardown".into()).spawn(move || {
-            let _ = pipeline.set_state(gst::State::Null);
-            drop((pipeline, done));
-        });
-        self.teardowns.extend(thread);
-        let _ = finished.recv_timeout(Duration::from_millis(500));
-        loop {
-            self.teardowns.retain(|thread| !thread.is_finished());
-            if self.teardowns.len() < 3 || stop.wait(Duration::from_millis(250)) {
-                break;
-            }
-        }
     }
 }
 

@@ -2,8 +2,9 @@
 
 mod histogram;
 mod log;
+mod log_queue;
 mod repeats;
 
 pub use histogram::Histogram;
-pub use log::{LogFormat, start_logging};
+pub use log::{LogFormat, LogWriter, dropped_log_lines, flush_logs, queue_logs, start_logging};
 pub use repeats::Repeats;

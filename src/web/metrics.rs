@@ -8,7 +8,7 @@ use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 
 use crate::engine::{CameraState, Status};
-use crate::telemetry::Histogram;
+use crate::telemetry::{Histogram, dropped_log_lines};
 
 type Labels = Vec<(&'static str, String)>;
 
@@ -54,6 +54,11 @@ impl Writer<'_> {
         self.0.encode_descriptor(name, help, None, MetricType::Gauge)?.encode_gauge(&value)
     }
 
+    fn single_counter(&mut self, name: &str, help: &str, value: u64) -> Result {
+        let mut metric = self.0.encode_descriptor(name, help, None, MetricType::Counter)?;
+        metric.encode_counter::<NoLabelSet, _, u64>(&value, None)
+    }
+
     fn histogram<'h>(
         &mut self,
         name: &str,
@@ -86,6 +91,7 @@ impl Collector for Snapshot {
         )?;
         let shard = self.0.shard.map(|shard| (vec![("shard", shard.index().to_string())], shard.count().into()));
         out.gauge("shards", "How many shards this node takes there to be.", shard)?;
+        out.single_counter("log_lines_dropped", "Log lines that standard error did not take.", dropped_log_lines())?;
         self.cameras(&mut out)?;
         self.tiers(&mut out)?;
         self.routing(&mut out)?;
@@ -253,8 +259,6 @@ impl Snapshot {
         let outbox = &self.0.delivery.outbox;
         out.single("outbox_events", "Events that some sink waits for.", outbox.events as f64)?;
         out.single("outbox_bytes", "The size of the stored events.", outbox.bytes as f64)?;
-        let mut evicted =
-            out.0.encode_descriptor("outbox_evicted", "Events given up to the quota.", None, MetricType::Counter)?;
-        evicted.encode_counter::<NoLabelSet, _, u64>(&outbox.evicted, None)
+        out.single_counter("outbox_evicted", "Events given up to the quota.", outbox.evicted)
     }
 }

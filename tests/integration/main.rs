@@ -23,6 +23,7 @@ mod reload;
 mod scenes;
 mod schemas;
 mod shards;
+mod starved;
 mod state;
 mod support;
 mod tiers;

@@ -156,14 +156,15 @@ fn stop_on_signal(report: &Arc<Report>) -> anyhow::Result<()> {
     let (sender, signals) = crossbeam_channel::unbounded::<Signal>();
     process::forward_signals(process::runtime()?, &sender)?;
     let report = report.clone();
-    std::thread::spawn(move || {
+    let listen = move || {
         if signals.recv().is_ok() {
             report.attempt(|| bail!("interrupted"));
         }
         if signals.recv().is_ok() {
             process::exit(1);
         }
-    });
+    };
+    std::thread::Builder::new().name("signals".into()).spawn(listen).context("cannot start a thread")?;
     Ok(())
 }
 

@@ -35,6 +35,9 @@ pub enum Command {
 }
 
 pub fn run(command: Command) -> anyhow::Result<()> {
+    if matches!(command, Command::Run(_) | Command::Demo(_)) {
+        process::prepare_service()?;
+    }
     match command {
         Command::Run(args) => run::run(args),
         Command::Analyze(args) => analyze::run(args),

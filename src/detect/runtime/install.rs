@@ -1,12 +1,12 @@
 //! `runtime install`: the makers' pinned wheels, used only for the shared libraries inside them.
 
-use std::ffi::CString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::{fs, io};
 
 use anyhow::{Context, Result, bail, ensure};
+use rustix::fs::{CWD, RenameFlags, renameat_with};
 
 const ONNX_RUNTIME: &str = "onnxruntime==1.32.0";
 const OPENVINO: &str = "openvino==2026.5.1";
@@ -185,11 +185,7 @@ fn keep_libraries(folder: &Path) -> io::Result<()> {
 }
 
 fn swap(staged: &Path, folder: &Path, aside: &Path) -> io::Result<()> {
-    let (from, to) = (CString::new(staged.as_os_str().as_bytes())?, CString::new(folder.as_os_str().as_bytes())?);
-    // SAFETY: both pointers are NUL-terminated strings that outlive the call.
-    let result =
-        unsafe { libc::renameat2(libc::AT_FDCWD, from.as_ptr(), libc::AT_FDCWD, to.as_ptr(), libc::RENAME_EXCHANGE) };
-    if result == 0 {
+    if renameat_with(CWD, staged, CWD, folder, RenameFlags::EXCHANGE).is_ok() {
         return Ok(());
     }
     // Not every file system can exchange.

@@ -103,6 +103,13 @@ impl Node {
         self.wait_until_ready();
     }
 
+    /// As [`Self::restart`], with what it prints and logs going elsewhere.
+    pub fn restart_with_output(&mut self, stdout: Stdio, stderr: Stdio) {
+        self.kill();
+        self.child = run_command(self.folder.path(), &self.args).stdout(stdout).stderr(stderr).spawn().unwrap();
+        self.wait_until_ready();
+    }
+
     pub fn config_path(&self) -> PathBuf {
         self.folder.path().join("watchpost.toml")
     }
@@ -190,16 +197,16 @@ fn write_config(folder: &Path, name: Option<&str>, port: u16, config: &str) {
     std::fs::rename(folder.join("next.toml"), folder.join("watchpost.toml")).unwrap();
 }
 
-fn launch(folder: &Path, args: &[String]) -> Child {
-    let file = |name| std::fs::File::create(folder.join(name)).unwrap();
+fn run_command(folder: &Path, args: &[String]) -> Command {
     let mut command = command();
     command.args(["run", "-c"]).arg(folder.join("watchpost.toml")).args(args);
+    command.env("WATCHPOST_FAULT_FILE", folder.join("faults"));
     command
-        .env("WATCHPOST_FAULT_FILE", folder.join("faults"))
-        .stdout(file("stdout"))
-        .stderr(file("stderr"))
-        .spawn()
-        .unwrap()
+}
+
+fn launch(folder: &Path, args: &[String]) -> Child {
+    let file = |name| std::fs::File::create(folder.join(name)).unwrap();
+    run_command(folder, args).stdout(file("stdout")).stderr(file("stderr")).spawn().unwrap()
 }
 
 impl Drop for Node {

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use rumqttc::{Client, MqttOptions, Packet, QoS};
+use rustix::process::{Signal, getpid, kill_process, set_parent_process_death_signal};
 
 /// Prints every message as a subscriber gets it: JSON to standard output, and states to the log.
 pub fn subscribe(port: u16) -> anyhow::Result<()> {
@@ -17,20 +18,21 @@ pub fn subscribe(port: u16) -> anyhow::Result<()> {
     for topic in ["watchpost/+/detections", "watchpost/+/events", "watchpost/+/status"] {
         client.subscribe(topic, QoS::AtLeastOnce)?;
     }
-    std::thread::spawn(move || {
+    let listen = move || {
         for event in connection.iter().map_while(Result::ok) {
             if let rumqttc::Event::Incoming(Packet::Publish(message)) = event {
                 let payload = String::from_utf8_lossy(&message.payload);
                 if message.topic.ends_with("/status") {
                     tracing::info!("{} {payload}", message.topic);
                 } else if crate::cli::print(payload).is_err() {
-                    // SAFETY: takes no pointers. Nobody reads any more, so this ends the demo as Ctrl-C would.
-                    unsafe { libc::raise(libc::SIGTERM) };
+                    // Nobody reads any more, so this ends the demo as Ctrl-C would.
+                    let _ = kill_process(getpid(), Signal::TERM);
                 }
             }
         }
         drop(client);
-    });
+    };
+    std::thread::Builder::new().name("subscriber".into()).spawn(listen).context("cannot start a thread")?;
     Ok(())
 }
 
@@ -57,12 +59,7 @@ impl Broker {
             .stdout(Stdio::null())
             .stderr(Stdio::null());
         // SAFETY: prctl is async-signal-safe. It ends the broker even if the demo is killed.
-        unsafe {
-            command.pre_exec(|| {
-                libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGTERM);
-                Ok(())
-            });
-        }
+        unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::TERM))?)) };
         let broker =
             Self { process: command.spawn().context("the demo needs a broker; install the mosquitto package")?, port };
         for _ in 0..500 {

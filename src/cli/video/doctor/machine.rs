@@ -136,7 +136,7 @@ fn writable(folder: &Path) -> Result<String> {
 }
 
 fn descriptors(cameras: u64) -> Finding {
-    let allowed = crate::resources::descriptor_limit().rlim_cur;
+    let allowed = crate::resources::descriptor_limit();
     let needed = DESCRIPTORS_FOR_THE_REST + DESCRIPTORS_FOR_A_CAMERA * cameras;
     let outcome = match allowed >= needed {
         true => Ok(format!("{allowed}, and about {needed} are needed")),
