@@ -7,7 +7,9 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
+use encoding_rs::{Encoding, UTF_16BE, UTF_16LE};
 use parking_lot::Mutex;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 use toml_edit::{DocumentMut, Item, Table, TableLike, Value};
@@ -17,7 +19,7 @@ use crate::rules::{LineSettings, ZoneSettings};
 use crate::types::{Name, Polygon};
 
 /// What is drawn on a camera's picture.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Shapes {
     pub zones: BTreeMap<Name, ZoneSettings>,
@@ -220,16 +222,17 @@ fn with_comments_of(before: &str, mut after: String) -> String {
 
 /// `text` with the encoding, byte-order mark and line endings of `original`.
 fn encode_like(original: &[u8], text: &str) -> Vec<u8> {
-    let marked = matches!(original, [0xef, 0xbb, 0xbf, ..] | [0xff, 0xfe, ..] | [0xfe, 0xff, ..]);
+    let marked = Encoding::for_bom(original).map(|(encoding, _)| encoding);
     let ending = match (original.contains(&b'\r'), original.contains(&b'\n')) {
         (true, true) => "\r\n",
         (true, false) => "\r",
         (false, _) => "\n",
     };
-    let text = format!("{}{}", if marked { "\u{feff}" } else { "" }, text.replace('\n', ending));
-    match original {
-        [0xff, 0xfe, ..] | [1..=255, 0, ..] => text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
-        [0xfe, 0xff, ..] | [0, 1..=255, ..] => text.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+    let text = format!("{}{}", if marked.is_some() { "\u{feff}" } else { "" }, text.replace('\n', ending));
+    // `encoding_rs` reads UTF-16, but does not write it.
+    match marked {
+        Some(encoding) if encoding == UTF_16LE => text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        Some(encoding) if encoding == UTF_16BE => text.encode_utf16().flat_map(u16::to_be_bytes).collect(),
         _ => text.into_bytes(),
     }
 }

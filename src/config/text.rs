@@ -20,26 +20,19 @@ pub(super) fn read_bytes(path: &Path) -> std::io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// Takes UTF-8 and UTF-16 with or without a byte-order mark, and any line ending.
+/// Takes UTF-8, or the UTF-16 that a byte-order mark announces, with any line ending.
 pub(super) fn decode(bytes: &[u8]) -> Result<String, String> {
     if bytes.len() > LARGEST_FILE {
         return Err(format!("it is larger than the limit of {} MiB", LARGEST_FILE >> 20));
     }
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        String::from_utf16(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
-            .map_err(|_| "it is not valid UTF-16; save it as UTF-8".to_owned())
-    };
-    let text = match bytes {
-        [0xff, 0xfe, 0, 0, ..] | [0, 0, 0xfe, 0xff, ..] => return Err("it is UTF-32; save it as UTF-8".into()),
-        [0xff, 0xfe, ..] | [1..=255, 0, ..] => utf16(u16::from_le_bytes)?,
-        [0xfe, 0xff, ..] | [0, 1..=255, ..] => utf16(u16::from_be_bytes)?,
-        _ => String::from_utf8(bytes.to_vec()).map_err(|error| {
-            let line = bytes[..error.utf8_error().valid_up_to()].split(|&byte| byte == b'\n').count();
-            format!("line {line} is not UTF-8; save the file as UTF-8")
-        })?,
-    };
-    let text = text.trim_start_matches('\u{feff}').trim_end_matches(['\u{1a}', '\0']);
-    // Files that were joined with `cat` keep their marks.
+    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    let text = text.trim_end_matches(['\u{1a}', '\0']);
+    // No text holds a NUL, but UTF-16 and UTF-32 do when they are read as anything else.
+    if let Some(offset) = text.find(|c| c == '\0' || (is_malformed && c == char::REPLACEMENT_CHARACTER)) {
+        let line = text[..offset].split('\n').count();
+        return Err(format!("line {line} is not {}; save the file as UTF-8", encoding.name()));
+    }
+    // Files that were joined with `cat` keep their byte-order marks.
     Ok(text.replace("\r\n", "\n").replace('\r', "\n").replace("\n\u{feff}", "\n"))
 }
 
@@ -95,32 +88,11 @@ impl<'a> Parsed<'a> {
     pub fn new(text: &'a str) -> Result<Self, Problem> {
         let lines = Lines::new(text);
         let document = Document::parse(text).map_err(|error| {
-            let (line, typed) = lines.at(error.span().map_or(0, |span| span.start));
-            let cause = error.message().trim().replace('\n', "; ");
-            let message = match () {
-                () if cause.contains("recurs") => too_deep(),
-                () if typed.starts_with("```") => "this line belongs to Markdown; remove it".into(),
-                () if cause.contains("duplicate")
-                    && typed.starts_with("[cameras.")
-                    && typed.matches('.').count() == 1 =>
-                {
-                    "duplicate camera: this name is used twice; give each camera its own".into()
-                }
-                () if cause.contains("duplicate") => format!("{cause}: it is set twice; remove one"),
-                () if typed.contains(['“', '”', '‘', '’']) => {
-                    format!("{cause}; replace the curly quotes with straight ones")
-                }
-                () if typed.contains(['\u{a0}', '\u{200b}']) => {
-                    format!("{cause}; replace the invisible special space with a plain one")
-                }
-                () if typed.contains('\\') => format!("{cause}; put text that holds a backslash in 'single quotes'"),
-                () if typed.starts_with('[') && !typed.contains(',') => {
-                    format!("{cause}; a name with spaces or accents needs quotes, as in [cameras.\"front door\"]")
-                }
-                () => {
-                    format!("not valid TOML: {cause}; write `key = value`, with text in quotes and a point in decimals")
-                }
-            };
+            // The parser's full report quotes the line, which may hold a secret.
+            let offset = text.floor_char_boundary(error.span().map_or(0, |span| span.start));
+            let (line, typed) = lines.at(offset);
+            let column = text[lines.starts[line - 1]..offset].chars().count() + 1;
+            let message = format!("not valid TOML at column {column}: {}", error.message().trim().replace('\n', "; "));
             Problem { line: Some(line), key: String::new(), message, excerpt: excerpt(typed) }
         })?;
         Ok(Self { document, lines })
@@ -165,14 +137,11 @@ pub(super) fn number(value: f64) -> Option<Value> {
         .then(|| if value.fract() == 0.0 && value.abs() < 1e15 { (value as i64).into() } else { value.into() })
 }
 
-fn too_deep() -> String {
-    format!("tables and lists are nested deeper than the limit of {DEEPEST} levels; check the brackets and dots")
-}
-
 /// `Null` stands for a value that was reported.
 fn to_json(item: &Item, path: &KeyPath, findings: &mut Findings) -> Value {
     if path.0.len() > DEEPEST {
-        findings.add(path.clone(), too_deep());
+        let cause = format!("tables and lists are nested deeper than the limit of {DEEPEST} levels");
+        findings.add(path.clone(), format!("{cause}; check the brackets and dots"));
         return Value::Null;
     }
     if let Some(table) = item.as_table_like() {
