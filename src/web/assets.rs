@@ -1,8 +1,10 @@
 //! The console's files, embedded in the binary.
 
-use axum::extract::Path;
+use axum::extract::{Path, State};
 use axum::http::{StatusCode, header};
 use axum::response::{Html, IntoResponse, Response};
+
+use super::state::Web;
 
 macro_rules! files {
     ($($name:literal)*) => { &[$(($name, include_str!(concat!("assets/", $name)))),*] };
@@ -22,8 +24,8 @@ pub(super) fn login_page() -> Response {
     Html(include_str!("assets/login.html")).into_response()
 }
 
-pub(super) async fn openapi() -> impl IntoResponse {
-    ([(header::CONTENT_TYPE, "application/json")], include_str!("openapi.json"))
+pub(super) async fn openapi(State(web): State<Web>) -> impl IntoResponse {
+    ([(header::CONTENT_TYPE, "application/json")], web.openapi)
 }
 
 pub(super) async fn file(Path(name): Path<String>) -> Response {

@@ -1,35 +1,39 @@
 //! Recent events, and the stream that tells of new ones and of the status.
 
-use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
 use axum::Json;
-use axum::body::Body;
 use axum::extract::{Query, State};
 use axum::http::{HeaderMap, HeaderName, StatusCode};
-use axum::response::{IntoResponse, Response};
-use serde::{Deserialize, Serialize};
+use axum::response::{IntoResponse, Response, Sse, sse};
+use futures_util::stream::{StreamExt, iter, unfold};
+use schemars::JsonSchema;
+use serde::Deserialize;
 use serde_json::json;
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::{Refusal, Web, access};
+use super::access;
+use super::state::{Refusal, Web};
 use crate::rules::same_label;
 use crate::types::Event;
 
 const TICK: Duration = Duration::from_millis(250);
 const STATUS_INTERVAL: Duration = Duration::from_secs(2);
 
-#[derive(Deserialize)]
-pub(super) struct Filter {
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct EventQuery {
+    /// A camera's name.
     camera: Option<String>,
+    /// A label, in any letter case.
     label: Option<String>,
-    /// A whole type, or its first word.
+    /// A whole type such as `zone.enter`, or its first word.
     #[serde(rename = "type")]
     kind: Option<String>,
+    /// Default: 100.
     limit: Option<usize>,
 }
 
-impl Filter {
+impl EventQuery {
     fn passes(&self, event: &Event) -> bool {
         let is_about = |label| event.subject.as_ref().is_some_and(|subject| same_label(label, &subject.label));
         let is_a = |wanted| {
@@ -43,16 +47,16 @@ impl Filter {
     }
 }
 
-pub(super) async fn recent(State(web): State<Web>, Query(filter): Query<Filter>) -> Result<Response, Refusal> {
-    web.aside(move |service| {
-        let events = service.monitor().events_after(None).into_iter().filter(|event| filter.passes(event));
-        Ok(Json(events.take(filter.limit.unwrap_or(100)).collect::<Vec<_>>()).into_response())
+pub(super) async fn recent(State(web): State<Web>, Query(query): Query<EventQuery>) -> Result<Response, Refusal> {
+    web.run_blocking(move |service| {
+        let events = service.monitor().events_after(None).into_iter().filter(|event| query.passes(event));
+        Ok(Json(events.take(query.limit.unwrap_or(100)).collect::<Vec<_>>()).into_response())
     })
     .await
 }
 
 /// Reads the monitor at its own pace, so that a slow reader queues nothing and holds nobody up.
-struct Reader {
+struct EventStream {
     web: Web,
     credentials: HeaderMap,
     last_event: Option<String>,
@@ -60,13 +64,9 @@ struct Reader {
     _place: OwnedSemaphorePermit,
 }
 
-fn message(kind: &str, data: &impl Serialize) -> String {
-    format!("event: {kind}\ndata: {}\n\n", serde_json::to_string(data).unwrap_or_default())
-}
-
-impl Reader {
+impl EventStream {
     /// `None` after a logout or a change of token.
-    async fn next(&mut self) -> Option<String> {
+    async fn next(&mut self) -> Option<Vec<Result<sse::Event, axum::Error>>> {
         while access::is_allowed(&self.web, &self.credentials) {
             let events = self.web.service.monitor().events_after(self.last_event.as_deref());
             let with_status = Instant::now() >= self.status_due;
@@ -80,12 +80,18 @@ impl Reader {
             if with_status {
                 self.status_due = Instant::now() + STATUS_INTERVAL;
             }
-            let text = self.web.aside(move |service| {
-                let events = events.iter().rev().map(|event| format!("id: {}\n{}", event.id, message("event", event)));
-                Ok(events.chain(with_status.then(|| message("status", &service.status()))).collect())
+            let messages = self.web.run_blocking(move |service| {
+                let mut messages = Vec::new();
+                for event in events.iter().rev() {
+                    messages.push(sse::Event::default().id(&event.id).event("event").json_data(event));
+                }
+                if with_status {
+                    messages.push(sse::Event::default().event("status").json_data(service.status()));
+                }
+                Ok(messages)
             });
             // A queue that is full for now costs a reconnect, which resumes where this ends.
-            return text.await.ok();
+            return messages.await.ok();
         }
         None
     }
@@ -97,10 +103,8 @@ pub(super) async fn stream(State(web): State<Web>, headers: HeaderMap) -> Result
     let last_event = access::text(&headers, HeaderName::from_static("last-event-id"))
         .map(str::to_owned)
         .or_else(|| web.service.monitor().events_after(None).first().map(|event| event.id.clone()));
-    let reader = Reader { web, credentials: headers, last_event, status_due: Instant::now(), _place };
-    let body = futures_util::stream::unfold(reader, |mut reader| async move {
-        reader.next().await.map(|text| (Ok::<_, Infallible>(text), reader))
-    });
-    // The second keeps nginx from holding messages back.
-    Ok(([("content-type", "text/event-stream"), ("x-accel-buffering", "no")], Body::from_stream(body)).into_response())
+    let reader = EventStream { web, credentials: headers, last_event, status_due: Instant::now(), _place };
+    let batches = unfold(reader, |mut reader| async move { Some((iter(reader.next().await?), reader)) });
+    // The header keeps nginx from holding messages back.
+    Ok(([("x-accel-buffering", "no")], Sse::new(batches.flatten())).into_response())
 }

@@ -3,23 +3,45 @@
 use axum::Json;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
-use serde::Deserialize;
-use serde_json::{Value, json};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-use super::{Refusal, Web};
+use super::state::{Refusal, Web};
 use crate::config::{ConfigFile, EditError, Shapes};
 use crate::engine::Service;
 
-type Answer = Result<Json<Value>, Refusal>;
-
-#[derive(Deserialize)]
-pub(super) struct Edit {
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct ShapesEdit {
+    // Read in a second step, so that an error can name the key.
+    #[schemars(with = "Shapes")]
     shapes: Value,
+    /// Saving needs the `revision` that came with the shapes.
     #[serde(default)]
     revision: String,
 }
 
-impl Edit {
+#[derive(Serialize, JsonSchema)]
+pub(super) struct CurrentShapes {
+    shapes: Shapes,
+    toml: String,
+    revision: Option<String>,
+    /// Why they cannot be saved.
+    read_only: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct CheckedShapes {
+    toml: String,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct SavedShapes {
+    toml: String,
+    revision: String,
+}
+
+impl ShapesEdit {
     fn shapes(&self) -> Result<Shapes, Refusal> {
         serde_path_to_error::deserialize(&self.shapes).map_err(|error| EditError::Invalid(error.to_string()).into())
     }
@@ -44,9 +66,9 @@ fn writable(service: &Service) -> Result<ConfigFile, &'static str> {
     if service.config().http.allow_edits { Ok(file) } else { Err(off) }
 }
 
-pub(super) async fn read(State(web): State<Web>, Path(camera): Path<String>) -> Answer {
+pub(super) async fn read(State(web): State<Web>, Path(camera): Path<String>) -> Result<Json<CurrentShapes>, Refusal> {
     let running = web.shapes(&camera)?;
-    web.aside(move |service| {
+    web.run_blocking(move |service| {
         let file = writable(service).map_err(String::from);
         let (shapes, revision, read_only) =
             match file.and_then(|file| file.shapes(&camera).map_err(|error| error.to_string())) {
@@ -54,33 +76,41 @@ pub(super) async fn read(State(web): State<Web>, Path(camera): Path<String>) -> 
                 Err(why) => (running, None, Some(why)),
             };
         let toml = shapes.to_toml(&camera);
-        Ok(Json(json!({"shapes": shapes, "toml": toml, "revision": revision, "read_only": read_only})))
+        Ok(Json(CurrentShapes { shapes, toml, revision, read_only }))
     })
     .await
 }
 
-pub(super) async fn check(State(web): State<Web>, Path(camera): Path<String>, Json(edit): Json<Edit>) -> Answer {
+pub(super) async fn check(
+    State(web): State<Web>,
+    Path(camera): Path<String>,
+    Json(edit): Json<ShapesEdit>,
+) -> Result<Json<CheckedShapes>, Refusal> {
     web.shapes(&camera)?;
-    web.aside(move |service| {
+    web.run_blocking(move |service| {
         let shapes = edit.shapes()?;
         // A file that is broken for other reasons says nothing about these shapes.
         if let Some(Err(error @ EditError::Invalid(_))) = service.config_file().map(|file| file.check(&camera, &shapes))
         {
             return Err(error.into());
         }
-        Ok(Json(json!({"toml": shapes.to_toml(&camera)})))
+        Ok(Json(CheckedShapes { toml: shapes.to_toml(&camera) }))
     })
     .await
 }
 
-pub(super) async fn save(State(web): State<Web>, Path(camera): Path<String>, Json(edit): Json<Edit>) -> Answer {
+pub(super) async fn save(
+    State(web): State<Web>,
+    Path(camera): Path<String>,
+    Json(edit): Json<ShapesEdit>,
+) -> Result<Json<SavedShapes>, Refusal> {
     web.shapes(&camera)?;
-    web.aside(move |service| {
+    web.run_blocking(move |service| {
         let file = writable(service).map_err(|why| Refusal::new(StatusCode::FORBIDDEN, why))?;
         let shapes = edit.shapes()?;
         let revision = file.save(&camera, &shapes, &edit.revision)?;
         tracing::info!("camera {camera}: the console saved its zones, lines and masks");
-        Ok(Json(json!({"toml": shapes.to_toml(&camera), "revision": revision})))
+        Ok(Json(SavedShapes { toml: shapes.to_toml(&camera), revision }))
     })
     .await
 }

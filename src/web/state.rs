@@ -3,12 +3,13 @@
 use std::fmt::Display;
 use std::sync::Arc;
 
+use axum::body::Bytes;
 use axum::extract::FromRef;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use tokio::sync::Semaphore;
 
-use super::login::Logins;
+use super::logins::Logins;
 use crate::config::Shapes;
 use crate::engine::Service;
 
@@ -20,6 +21,8 @@ pub(super) struct Web {
     pub service: Arc<Service>,
     pub logins: Arc<Logins>,
     pub streams: Arc<Semaphore>,
+    /// The API's description, as JSON.
+    pub openapi: Bytes,
     waiting: Arc<Semaphore>,
     turn: Arc<Semaphore>,
 }
@@ -31,13 +34,13 @@ impl FromRef<Web> for Arc<Service> {
 }
 
 impl Web {
-    pub fn new(service: Arc<Service>, port: u16) -> Self {
+    pub fn new(service: Arc<Service>, port: u16, openapi: String) -> Self {
         let [streams, waiting, turn] = [MOST_STREAMS, MOST_WAITING, 1].map(|places| Arc::new(Semaphore::new(places)));
-        Self { service, logins: Arc::new(Logins::new(port)), streams, waiting, turn }
+        Self { service, logins: Arc::new(Logins::new(port)), streams, openapi: openapi.into(), waiting, turn }
     }
 
     /// Runs `work` off the sinks' thread and one at a time, so that no number of viewers takes more than a core.
-    pub async fn aside<T: Send + 'static>(
+    pub async fn run_blocking<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Service) -> Result<T, Refusal> + Send + 'static,
     ) -> Result<T, Refusal> {
@@ -52,7 +55,7 @@ impl Web {
         done.await.map_err(Refusal::internal)?
     }
 
-    /// As they run.
+    /// The shapes that the camera runs with now.
     pub fn shapes(&self, camera: &str) -> Result<Shapes, Refusal> {
         let unknown = || Refusal::new(StatusCode::NOT_FOUND, "there is no such camera");
         self.service.config().cameras.get(camera).map(Shapes::of).ok_or_else(unknown)

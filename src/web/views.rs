@@ -5,50 +5,53 @@ use axum::extract::{Path, Query, State};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Refusal, Web};
+use super::state::{Refusal, Web};
 use crate::config::Shapes;
 use crate::engine::View;
 
 const CANVAS_QUALITY: u8 = 80;
 
-#[derive(Deserialize)]
-pub(super) struct Wanted {
-    /// The picture's long side.
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct ViewQuery {
+    /// The picture's long side, from 64 to 1920. Default: 640.
     size: Option<u32>,
-    /// The `frame` that the asker has already.
+    /// The `frame` that the client has already.
     have: Option<u64>,
 }
 
 /// One answer holds the picture and its boxes, so that they cannot drift apart.
-#[derive(Serialize)]
-struct Answer<'a> {
+#[derive(Serialize, JsonSchema)]
+pub(super) struct ViewResponse<'a> {
     #[serde(flatten)]
+    #[schemars(with = "serde_json::Value")] // ENGINE_SCHEMA: View
     view: &'a View,
     shapes: Shapes,
+    /// In base64.
     jpeg: String,
 }
 
 pub(super) async fn of_camera(
     State(web): State<Web>,
     Path(camera): Path<String>,
-    Query(wanted): Query<Wanted>,
+    Query(query): Query<ViewQuery>,
 ) -> Result<Response, Refusal> {
     let shapes = web.shapes(&camera)?;
-    web.aside(move |service| {
+    web.run_blocking(move |service| {
         let monitor = service.monitor();
-        let Some(view) = monitor.view(&camera).filter(|view| Some(view.message.frame) != wanted.have) else {
+        let Some(view) = monitor.view(&camera).filter(|view| Some(view.message.frame) != query.have) else {
             return Ok(StatusCode::NO_CONTENT.into_response());
         };
-        let jpeg = monitor.picture(&view, wanted.size.unwrap_or(640).clamp(64, 1920)).map_err(Refusal::internal)?;
-        Ok(Json(Answer { view: &view, shapes, jpeg: BASE64_STANDARD.encode(jpeg) }).into_response())
+        let jpeg = monitor.picture(&view, query.size.unwrap_or(640).clamp(64, 1920)).map_err(Refusal::internal)?;
+        Ok(Json(ViewResponse { view: &view, shapes, jpeg: BASE64_STANDARD.encode(jpeg) }).into_response())
     })
     .await
 }
 
 pub(super) async fn of_tier(State(web): State<Web>, Path(tier): Path<String>) -> Result<Response, Refusal> {
-    web.aside(move |service| match service.pipeline.canvas(&tier) {
+    web.run_blocking(move |service| match service.pipeline.canvas(&tier) {
         None => Err(Refusal::new(StatusCode::NOT_FOUND, "there is no such tier")),
         Some(None) => Ok(StatusCode::NO_CONTENT.into_response()),
         Some(Some(canvas)) => {

@@ -1,4 +1,4 @@
-// The parts of the API's answers that the console reads. openapi.json describes them.
+// The parts of the API's answers that the console reads. /api/openapi.json describes them.
 
 type Point = [number, number];
 type Box = [number, number, number, number];

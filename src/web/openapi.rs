@@ -1,0 +1,82 @@
+//! The API's description, in OpenAPI 3.1. Its schemas come from the types that the handlers read and write.
+
+use schemars::SchemaGenerator;
+use schemars::generate::SchemaSettings;
+use serde_json::{Value, json};
+
+use super::route::{ApiRoute, Audience, MakeSchema};
+
+const REFUSAL: &str = "The cause. 401: no token. 403: a foreign Host or Origin. 408: the body came too slowly. \
+    413: over 1 MiB. 503: too busy";
+
+pub(super) fn document(routes: &[ApiRoute]) -> Value {
+    let settings = SchemaSettings::draft2020_12().for_serialize();
+    let mut generator = settings.with(|it| it.definitions_path = "/components/schemas".into()).into_generator();
+    let mut paths = json!({});
+    for route in routes {
+        paths[route.path][route.method.as_str().to_lowercase()] = operation(route, &mut generator);
+    }
+    json!({
+        "openapi": "3.1.0",
+        "info": {"title": "watchpost", "version": "1"},
+        "security": [{"token": []}, {"login": []}],
+        "paths": paths,
+        "components": {
+            "securitySchemes": {
+                "token": {"type": "http", "scheme": "bearer"},
+                "login": {"type": "apiKey", "in": "cookie", "name": "watchpost_8470", "description": "Named after the port"},
+            },
+            "responses": {
+                "Refusal": {"description": REFUSAL, "content": {"text/plain": {"schema": {"type": "string"}}}},
+            },
+            "schemas": generator.take_definitions(true),
+        },
+    })
+}
+
+fn operation(route: &ApiRoute, generator: &mut SchemaGenerator) -> Value {
+    let mut operation = json!({"summary": route.summary, "parameters": parameters(route)});
+    if route.audience != Audience::Operators {
+        operation["security"] = json!([]);
+    }
+    if let Some(body) = route.body {
+        let content = json!({"application/json": {"schema": request_schema(body)}});
+        operation["requestBody"] = json!({"required": true, "content": content});
+    }
+    for response in &route.responses {
+        let described = &mut operation["responses"][response.status.to_string()];
+        described["description"] = response.meaning.into();
+        if let Some(media_type) = response.media_type {
+            described["content"][media_type] = match response.schema {
+                Some(schema) => json!({"schema": schema(generator)}),
+                None => json!({}),
+            };
+        }
+    }
+    if route.audience != Audience::Anyone {
+        operation["responses"]["default"] = json!({"$ref": "#/components/responses/Refusal"});
+    }
+    operation
+}
+
+fn parameters(route: &ApiRoute) -> Vec<Value> {
+    let mut parameters = Vec::new();
+    for name in route.path.split('/').filter_map(|segment| segment.strip_prefix('{')?.strip_suffix('}')) {
+        parameters.push(json!({"name": name, "in": "path", "required": true, "schema": {"type": "string"}}));
+    }
+    for (name, meaning) in &route.headers {
+        parameters.push(json!({"name": name, "in": "header", "description": meaning, "schema": {"type": "string"}}));
+    }
+    let query = route.query.map(request_schema).unwrap_or_default();
+    for (name, schema) in query["properties"].as_object().into_iter().flatten() {
+        let description = schema["description"].as_str().unwrap_or_default();
+        parameters.push(json!({"name": name, "in": "query", "description": description, "schema": schema}));
+    }
+    parameters
+}
+
+/// Written out in place, because a request may leave out fields that the same type always has in a response.
+fn request_schema(make: MakeSchema) -> Value {
+    let settings = SchemaSettings::draft2020_12().with(|it| it.inline_subschemas = true);
+    make(&mut settings.into_generator()).to_value()
+}

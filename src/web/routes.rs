@@ -1,0 +1,135 @@
+//! Everything that is served. The router and `/api/openapi.json` are both made from this list.
+
+use axum::http::Method;
+use serde_json::{Map, Value};
+
+use super::route::ApiRoute;
+use super::route::Audience::{Anyone, Operators, Visitors};
+use super::{assets, events, login, shapes, snapshots, status, views};
+use crate::types::Event;
+
+pub fn routes() -> Vec<ApiRoute> {
+    [node_routes(), console_routes(), event_routes(), picture_routes(), shape_routes()].into_iter().flatten().collect()
+}
+
+fn node_routes() -> Vec<ApiRoute> {
+    vec![
+        Anyone
+            .get("/healthz", status::health)
+            .summary("Whether the process works")
+            .status(200, "It does")
+            .status(503, "It is stuck"),
+        Anyone
+            .get("/readyz", status::readiness)
+            .summary("Whether a detector serves")
+            .status(200, "One does")
+            .status(503, "None does"),
+        Operators.get("/metrics", status::metrics).summary("Prometheus metrics").content(
+            200,
+            "application/openmetrics-text",
+            "The metrics",
+        ),
+        Operators.get("/api/status", status::json).summary("Cameras, tiers and sinks").json::<Value>("The status"), // ENGINE_SCHEMA: Status
+        Operators
+            .get("/api/openapi.json", assets::openapi)
+            .summary("This description")
+            .json::<Map<String, Value>>("OpenAPI 3.1"),
+    ]
+}
+
+fn console_routes() -> Vec<ApiRoute> {
+    vec![
+        Operators
+            .get("/", assets::console_page)
+            .summary("The console")
+            .content(200, "text/html", "The console")
+            .content(401, "text/html", "The login page"),
+        Visitors
+            .get("/assets/{file}", assets::file)
+            .summary("A script, style sheet or icon of the console")
+            .status(200, "The file")
+            .status(404, "No such file"),
+        Visitors
+            .route(Method::POST, "/api/login", login::log_in)
+            .summary("Trade the token for a cookie")
+            .body::<login::LoginRequest>()
+            .status(204, "The cookie is set")
+            .status(401, "Wrong token"),
+        Visitors
+            .route(Method::POST, "/api/logout", login::log_out)
+            .summary("End this cookie's login")
+            .status(204, "Ended"),
+        Operators
+            .get("/api/console", status::console)
+            .summary("The console's own state")
+            .json::<status::ConsoleState>("Its state"),
+    ]
+}
+
+fn event_routes() -> Vec<ApiRoute> {
+    vec![
+        Operators
+            .get("/api/events", events::recent)
+            .summary("Recent events, newest first")
+            .query::<events::EventQuery>()
+            .json::<Vec<Event>>("The events"),
+        Operators
+            .get("/api/stream", events::stream)
+            .summary("Server-sent events: `event` for each event, and `status` every two seconds")
+            .header("Last-Event-ID", "Resume after this event")
+            .content(200, "text/event-stream", "The stream")
+            .status(503, "Too many streams"),
+    ]
+}
+
+fn picture_routes() -> Vec<ApiRoute> {
+    vec![
+        Operators
+            .get("/api/snapshots/{file}", snapshots::of_track)
+            .summary("A track's best picture; file is TRACK.jpg")
+            .content(200, "image/jpeg", "The picture")
+            .status(404, "None yet"),
+        Operators
+            .get("/api/cameras/{camera}/snapshot.jpg", snapshots::of_camera)
+            .summary("A camera's latest snapshot")
+            .content(200, "image/jpeg", "The picture")
+            .status(404, "None yet"),
+        Operators
+            .get("/api/cameras/{camera}/view", views::of_camera)
+            .summary("The last analysed frame, with what was found in it")
+            .query::<views::ViewQuery>()
+            .json::<views::ViewResponse>("A detection message with more fields. Boxes are in the source's pixels")
+            .status(204, "No frame, or no new one")
+            .status(404, "No such camera"),
+        Operators
+            .get("/api/tiers/{tier}/canvas.jpg", views::of_tier)
+            .summary("The packed canvas that followed an earlier request")
+            .content(200, "image/jpeg", "The canvas")
+            .status(204, "None yet; ask again within 10 s")
+            .status(404, "No such tier"),
+    ]
+}
+
+fn shape_routes() -> Vec<ApiRoute> {
+    vec![
+        Operators
+            .get("/api/cameras/{camera}/shapes", shapes::read)
+            .summary("Zones, lines and masks")
+            .json::<shapes::CurrentShapes>("The shapes")
+            .status(404, "No such camera"),
+        Operators
+            .route(Method::PUT, "/api/cameras/{camera}/shapes", shapes::save)
+            .summary("Save them to the config file")
+            .body::<shapes::ShapesEdit>()
+            .json::<shapes::SavedShapes>("Saved")
+            .status(403, "Edits are not allowed")
+            .status(409, "The file has changed since this revision")
+            .status(422, "Invalid shapes"),
+        Operators
+            .route(Method::POST, "/api/cameras/{camera}/shapes/check", shapes::check)
+            .summary("Check them without saving")
+            .body::<shapes::ShapesEdit>()
+            .json::<shapes::CheckedShapes>("Valid")
+            .status(422, "Invalid shapes"),
+    ]
+}
