@@ -19,10 +19,13 @@ mod files;
 pub mod model;
 mod paths;
 mod resources;
+mod spelling;
 mod table;
 mod telemetry;
 pub mod types;
 
+#[cfg(feature = "video")]
+mod backoff;
 #[cfg(feature = "video")]
 pub mod config;
 #[cfg(feature = "video")]

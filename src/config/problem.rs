@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use crate::spelling::did_you_mean;
+
 /// One step of a key's path: `cameras.gate.fps`, `webhooks[0].url`.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Step {
@@ -121,13 +123,6 @@ impl std::fmt::Display for ConfigError {
 
 /// "did you mean ...?", or else the choices.
 pub(super) fn suggest<'a>(typed: &str, known: impl Iterator<Item = &'a str> + Clone) -> String {
-    let typed: String = typed.to_lowercase().chars().take(64).collect();
-    let likeness = |word: &str| {
-        let word: String = word.chars().take(64).flat_map(char::to_lowercase).collect();
-        strsim::jaro_winkler(&typed, &word) + f64::from(strsim::osa_distance(&typed, &word) <= 1) * 0.3
-    };
-    match known.clone().map(|word| (likeness(word), word)).max_by(|a, b| a.0.total_cmp(&b.0)) {
-        Some((likeness, word)) if likeness >= 0.78 => format!("did you mean \"{word}\"?"),
-        _ => format!("choose from {}", known.take(100).collect::<Vec<_>>().join(", ")),
-    }
+    did_you_mean(typed, known.clone())
+        .unwrap_or_else(|| format!("choose from {}", known.take(100).collect::<Vec<_>>().join(", ")))
 }

@@ -3,7 +3,6 @@
 //! Events go through the outbox, which each sink reads at its own pace. Detections go through a short queue
 //! per sink. A caller only ever appends to a queue in memory.
 
-mod backoff;
 mod fresh;
 mod health;
 mod home_assistant;

@@ -109,11 +109,9 @@ fn wanted_classes(labels: &[Name], wanted: Option<&[String]>) -> Result<Vec<u16>
     let known = || labels.iter().enumerate().filter(|(_, label)| &***label != UNUSED_LABEL);
     let same = |a: &str, b: &str| a.to_lowercase() == b.to_lowercase();
     if let Some(name) = wanted.unwrap_or_default().iter().find(|name| !known().any(|(_, label)| same(label, name))) {
-        let likeness = |label: &Name| strsim::jaro_winkler(&label.to_lowercase(), &name.to_lowercase());
-        let nearest = known().map(|(_, label)| label).max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
-        let hint =
-            nearest.filter(|it| likeness(it) > 0.75).map_or(String::new(), |it| format!(" Did you mean `{it}`?"));
-        bail!(BadLabels(format!("it has no label `{name}`.{hint} `watchpost models inspect` lists its labels")));
+        let hint = crate::spelling::did_you_mean(name, known().map(|(_, label)| &**label));
+        let hint = hint.map_or(".".into(), |question| format!("; {question}"));
+        bail!(BadLabels(format!("it has no label `{name}`{hint} `watchpost models inspect` lists its labels")));
     }
     let chosen = known().filter(|(_, label)| wanted.is_none_or(|wanted| wanted.iter().any(|name| same(label, name))));
     let classes: Vec<u16> = chosen.map(|(class, _)| class as u16).collect();

@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use super::{Cause, Failure};
+use crate::backoff::{Backoff, with_jitter};
 
 /// Longer than any keyframe interval that cameras offer.
 const KEYFRAME_WAIT: Duration = Duration::from_secs(65);
-const FIRST_RETRY: Duration = Duration::from_millis(250);
 /// Short, so that a camera back from a reboot is seen within seconds.
-const LONGEST_RETRY: Duration = Duration::from_secs(5);
+pub(super) const LONGEST_RETRY: Duration = Duration::from_secs(5);
 /// Cameras lock the account after a few failed logins.
 const UNAUTHORIZED_RETRY: Duration = Duration::from_secs(300);
 /// A connection that lasted this long was a success.
@@ -44,20 +44,14 @@ pub(super) fn first_picture_overdue(ages: &Ages, limit: Duration) -> Option<Fail
         .then(|| Failure::new(Cause::NoKeyframe, format!("data arrives, but no picture in {} s", limit.as_secs_f64())))
 }
 
-#[derive(Default)]
-pub(super) struct Backoff {
-    failures: u32,
-}
-
-impl Backoff {
-    /// `jitter`, from 0 to 1, keeps the cameras of one recorder from knocking together.
-    pub fn after(&mut self, cause: Cause, lasted: Duration, jitter: f32) -> Duration {
-        self.failures = if lasted > SETTLED { 0 } else { self.failures.saturating_add(1) };
-        let wait = match cause {
-            Cause::Unauthorized => UNAUTHORIZED_RETRY,
-            _ => (FIRST_RETRY * (1 << self.failures.min(8))).min(LONGEST_RETRY),
-        };
-        wait.mul_f32(0.6 + 0.4 * jitter)
+/// The wait after a connection that `lasted` so long and ended for `cause`.
+pub(super) fn retry_wait(backoff: &mut Backoff, cause: Cause, lasted: Duration) -> Duration {
+    if lasted > SETTLED {
+        backoff.reset();
+    }
+    match cause {
+        Cause::Unauthorized => with_jitter(UNAUTHORIZED_RETRY),
+        _ => backoff.pause(),
     }
 }
 
@@ -67,11 +61,12 @@ mod tests {
 
     #[test]
     fn waits_grow_to_seconds_but_a_wrong_password_waits_minutes() {
-        let mut backoff = Backoff::default();
-        let waits: Vec<_> = (0..1000).map(|_| backoff.after(Cause::Refused, Duration::ZERO, 1.0)).collect();
-        assert!(waits.is_sorted() && waits[0] < Duration::from_secs(1) && waits[999] == LONGEST_RETRY);
-        assert!(backoff.after(Cause::Closed, Duration::from_secs(60), 1.0) <= FIRST_RETRY);
-        assert!(backoff.after(Cause::Unauthorized, Duration::ZERO, 0.0) > Duration::from_secs(120));
+        let mut backoff = Backoff::up_to(LONGEST_RETRY);
+        let waits: Vec<_> = (0..1000).map(|_| retry_wait(&mut backoff, Cause::Refused, Duration::ZERO)).collect();
+        assert!(waits[..5].is_sorted() && waits[0] < Duration::from_secs(1));
+        assert!(waits[5..].iter().all(|wait| (LONGEST_RETRY / 2..=LONGEST_RETRY).contains(wait)));
+        assert!(retry_wait(&mut backoff, Cause::Closed, Duration::from_secs(60)) < Duration::from_secs(1));
+        assert!(retry_wait(&mut backoff, Cause::Unauthorized, Duration::ZERO) > Duration::from_secs(120));
     }
 
     #[test]

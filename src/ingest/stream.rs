@@ -10,11 +10,12 @@ use parking_lot::Mutex;
 
 use super::connection::{Connection, Facts, Settings};
 use super::reach::why_unreachable;
-use super::reconnect::{Backoff, first_picture_overdue, watchdog};
+use super::reconnect::{LONGEST_RETRY, first_picture_overdue, retry_wait, watchdog};
 use super::sampler::Sampler;
 use super::still::Still;
 use super::teardown::Teardowns;
 use super::{Cause, Failure, Source, Stop, decode, origin};
+use crate::backoff::Backoff;
 use crate::files::{is_picture, media_files};
 use crate::resources::check_room_for_threads;
 use crate::types::Frame;
@@ -70,7 +71,7 @@ impl Stream {
     /// Plays until stopped, reconnecting after every failure, which `failed` hears with the wait that follows.
     /// A file that does not repeat is played once, and its failure returned.
     pub fn keep_playing(&mut self, stop: &Stop, failed: impl Fn(&Failure, Duration)) -> Result<(), Failure> {
-        let mut backoff = Backoff::default();
+        let mut backoff = Backoff::up_to(LONGEST_RETRY);
         while !stop.is_raised() {
             let started = Instant::now();
             let outcome = self.play(stop);
@@ -78,7 +79,7 @@ impl Stream {
                 return outcome;
             }
             if let Err(failure) = outcome {
-                let wait = backoff.after(failure.cause, started.elapsed(), fastrand::f32());
+                let wait = retry_wait(&mut backoff, failure.cause, started.elapsed());
                 failed(&failure, wait);
                 stop.wait(wait);
             }

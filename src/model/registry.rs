@@ -77,14 +77,9 @@ pub fn manifest(name: &str) -> Option<&'static Manifest> {
 pub fn unknown_model<'a>(name: &str, own_names: impl IntoIterator<Item = &'a str>) -> String {
     let mut known: Vec<&str> = own_names.into_iter().collect();
     known.extend(registry().iter().map(|manifest| manifest.name.as_str()));
-    let typed = name.to_lowercase();
-    let suggestion = known
-        .iter()
-        .map(|candidate| (strsim::damerau_levenshtein(&typed, &candidate.to_lowercase()), candidate))
-        .filter(|(distance, candidate)| *distance <= 2 || (typed.len() >= 4 && candidate.starts_with(&typed)))
-        .min_by_key(|(distance, _)| *distance)
-        .map_or(String::new(), |(_, candidate)| format!(" Did you mean \"{candidate}\"?"));
-    format!("no model is called \"{name}\".{suggestion} Use one of {}, or the path of an .onnx file", known.join(", "))
+    let suggestion = crate::spelling::did_you_mean(name, known.iter().copied());
+    let suggestion = suggestion.map_or(".".into(), |question| format!("; {question}"));
+    format!("no model is called \"{name}\"{suggestion} Use one of {}, or the path of an .onnx file", known.join(", "))
 }
 
 #[cfg(test)]
@@ -120,9 +115,9 @@ mod tests {
     #[test]
     fn near_misses_get_a_suggestion() {
         assert_eq!(manifest("YOLOv8n").unwrap().name, "yolov8n");
-        assert!(unknown_model("yolov11n", []).contains("Did you mean \"yolo11n\""));
-        assert!(unknown_model("detr", []).contains("Did you mean \"detr-resnet-50\""));
-        assert!(unknown_model("helmet", ["helmets"]).contains("Did you mean \"helmets\""));
-        assert!(!unknown_model("something", []).contains("Did you mean"));
+        assert!(unknown_model("yolov11n", []).contains("did you mean \"yolo11n\""));
+        assert!(unknown_model("detr", []).contains("did you mean \"detr-resnet-50\""));
+        assert!(unknown_model("helmet", ["helmets"]).contains("did you mean \"helmets\""));
+        assert!(!unknown_model("something", []).contains("did you mean"));
     }
 }

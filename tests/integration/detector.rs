@@ -110,7 +110,7 @@ fn int8_passes_its_check_on_both_runtimes_and_finds_the_people() {
 fn what_cannot_be_had_is_named() {
     let request = on_cpu(asset("yolov8n.onnx"), Precision::Int8);
     let error = refusal(&Request { labels: Some(vec!["persn".into()]), ..request.clone() });
-    assert!(error.contains("Did you mean `person`?"), "{error}");
+    assert!(error.contains("did you mean \"person\"?"), "{error}");
     let error = refusal(&Request { device: Device::Tensorrt, gpu: 99, ..request.clone() });
     let missing = if gpu_present() { "no GPU 99" } else { "NVIDIA driver" };
     assert!(error.contains("tensorrt") && error.contains(missing), "{error}");

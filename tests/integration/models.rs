@@ -188,7 +188,7 @@ fn own_models_come_from_urls_or_paths_and_are_verified() {
 fn a_wrong_name_or_path_says_what_to_do() {
     let (folder, store) = empty_store();
     let cases = [
-        ("yolox_s", "Did you mean \"yolox-s\""),
+        ("yolox_s", "did you mean \"yolox-s\""),
         ("missing.onnx", "Check the path"),
         ("best.pt", "format=onnx"),
         (folder.path().to_str().unwrap(), "not a file"),

@@ -14,12 +14,12 @@ use crossbeam_channel::Sender;
 pub use retained::{Key, OFFLINE, ONLINE, Retained};
 pub use visit::visit;
 
-use super::backoff::Backoff;
 use super::home_assistant::{BIRTH_TOPIC, device_id};
 use super::outbox::{Feed, Position, Row};
 use super::sink::Link;
 use super::tls::Tls;
 use super::{CameraTopic, MqttSettings, Switch, fresh, topic, topic_segment};
+use crate::backoff::Backoff;
 use crate::telemetry::Repeats;
 use connection::{Connection, Endpoint, Heard, Promise};
 use disputes::Disputes;

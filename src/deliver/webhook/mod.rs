@@ -16,10 +16,10 @@ use url::Host;
 pub use signature::Signer;
 
 use super::WebhookSettings;
-use super::backoff::Backoff;
 use super::outbox::Feed;
 use super::sink::Link;
 use super::tls::{self, Tls};
+use crate::backoff::Backoff;
 use crate::types::Event;
 use answer::Answer;
 

@@ -3,6 +3,8 @@
 use std::time::Duration;
 
 const FIRST: Duration = Duration::from_millis(250);
+/// The least share of a pause that jitter leaves.
+const LEAST_SHARE: f64 = 0.6;
 
 pub struct Backoff {
     next: Duration,
@@ -14,9 +16,9 @@ impl Backoff {
         Self { next: FIRST, longest }
     }
 
-    /// Doubles each time. The jitter keeps a fleet from returning in step.
+    /// Doubles each time.
     pub fn pause(&mut self) -> Duration {
-        let pause = self.next.mul_f64(0.75 + fastrand::f64() / 4.0);
+        let pause = with_jitter(self.next);
         self.next = (self.next * 2).min(self.longest);
         pause
     }
@@ -24,4 +26,9 @@ impl Backoff {
     pub fn reset(&mut self) {
         self.next = FIRST;
     }
+}
+
+/// Shortens a pause at random, so that a fleet's nodes, or a recorder's cameras, do not all return at once.
+pub fn with_jitter(pause: Duration) -> Duration {
+    pause.mul_f64(LEAST_SHARE + (1.0 - LEAST_SHARE) * fastrand::f64())
 }
