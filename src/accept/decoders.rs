@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use parking_lot::Mutex;
 
-use super::Job;
+use super::options::Job;
 use super::report::{DecoderRow, Decoding, Verdict};
 use crate::config::CameraConfig;
 use crate::detect::{Board, one_line};

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use image::RgbImage;
 
-use super::Job;
+use super::options::Job;
 use super::report::{DetectorRow, Verdict};
 use crate::detect::{self, Board, LEAST_AGREEMENT, Request, Trial, Untried, one_line};
 use crate::files::{is_picture, media_files};

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-use super::Job;
+use super::options::Job;
 use crate::detect::{self, Board, Precision, Trial};
 use crate::table::{columns, counted, figure};
 use crate::types::{Name, Size};

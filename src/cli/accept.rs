@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 
 use crate::accept::{self, Job};
+use crate::cli::output;
 use crate::detect::{Precision, Request};
 use crate::model::{self, Device};
 use crate::table::counted;
@@ -71,7 +72,7 @@ pub fn run(args: Args) -> Result<()> {
         #[cfg(feature = "video")]
         profiles: args.decoder,
     })?;
-    super::print(if args.json { serde_json::to_string_pretty(&report)? } else { report.to_string() })?;
+    output::print(if args.json { serde_json::to_string_pretty(&report)? } else { report.to_string() })?;
     ensure!(report.failures() == 0, "{} failed; the report says why", counted(report.failures(), "check"));
     Ok(())
 }

@@ -3,6 +3,7 @@
 mod accept;
 mod manual;
 mod models;
+mod output;
 mod process;
 mod runtime;
 #[cfg(feature = "video")]
@@ -43,11 +44,6 @@ enum Command {
     Completions(manual::CompletionsArgs),
     /// Print the man page
     Man(manual::ManArgs),
-}
-
-/// Writes a line of data. Unlike `println!`, a closed pipe is an error and not a panic.
-fn print(line: impl std::fmt::Display) -> std::io::Result<()> {
-    writeln!(std::io::stdout().lock(), "{line}")
 }
 
 fn is_bad_usage(error: &anyhow::Error) -> bool {

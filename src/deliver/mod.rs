@@ -6,6 +6,7 @@
 mod fresh;
 mod health;
 mod home_assistant;
+mod link;
 mod mqtt;
 mod outbox;
 mod settings;

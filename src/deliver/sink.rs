@@ -1,7 +1,7 @@
 //! A network sink: planned from the settings, then run as one task.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Instant;
 
 use anyhow::Context;
@@ -11,6 +11,7 @@ use tokio::{runtime::Handle, sync::Notify, task::JoinHandle};
 
 use super::fresh::{Fresh, Message};
 use super::health::Health;
+use super::link::Link;
 use super::mqtt::{self, Mqtt, Retained};
 use super::outbox::{Outbox, Reader};
 use super::tls::Tls;
@@ -41,15 +42,6 @@ enum Client {
 pub struct Plan {
     identity: Identity,
     client: Client,
-}
-
-/// What a sink's task shares with the rest of delivery.
-pub struct Link {
-    pub health: Arc<Health>,
-    pub fresh: Fresh,
-    /// A detection message has left `fresh` and awaits its answer.
-    pub posting: AtomicBool,
-    pub stop: Notify,
 }
 
 pub struct Sink {

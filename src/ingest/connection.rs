@@ -1,83 +1,18 @@
 //! One pipeline's shared state: what its streaming threads report, and what they ask.
 
 use std::collections::VecDeque;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::Context;
-use gstreamer::{self as gst, prelude::*};
+use gstreamer as gst;
 use parking_lot::Mutex;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 
 use super::bitstream::{is_disposable, is_layered};
 use super::pixels::Mapped;
 use super::reconnect::Ages;
 use super::sampler::{Coded, Sampler, Stamp, Verdict};
-use super::{Cause, Codec, Failure, Listener, Source};
-use crate::types::{Frame, Secret, Size};
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum Transport {
-    #[default]
-    Tcp,
-    /// Falls back to TCP when nothing arrives.
-    Udp,
-}
-
-/// Everything whose change needs a new connection.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Settings {
-    pub source: Source,
-    pub username: Option<String>,
-    pub password: Option<Secret>,
-    pub ca_file: Option<PathBuf>,
-    pub tls_verify: bool,
-    pub transport: Transport,
-    /// `auto`, a built-in profile or a profile file.
-    pub decoder: String,
-    pub decode_threads: u32,
-    pub timeout: Duration,
-    /// Play files at their own speed, not as fast as possible.
-    pub paced: bool,
-    pub repeat: bool,
-}
-
-impl Settings {
-    /// The keys win over what the URL holds.
-    pub(super) fn credentials(&self) -> Option<(String, Secret)> {
-        let (user, password) = self.source.url().and_then(|url| url.credentials()).unzip();
-        let password = self.password.clone().or(password).unwrap_or_else(|| Secret::new(""));
-        Some((self.username.clone().or(user)?, password))
-    }
-
-    /// The certificates in `ca_file`. GIO alone would take an unreadable file for an empty one.
-    pub(super) fn authorities(&self) -> anyhow::Result<Option<gio::TlsDatabase>> {
-        let Some(path) = &self.ca_file else { return Ok(None) };
-        let cannot_read = || format!("cannot read `ca_file` {}", path.display());
-        let certificates = gio::TlsCertificate::list_new_from_file(path).with_context(cannot_read)?;
-        anyhow::ensure!(!certificates.is_empty(), "{}: it holds no PEM certificate", cannot_read());
-        Ok(Some(gio::TlsFileDatabase::new(std::path::absolute(path)?).with_context(cannot_read)?.upcast()))
-    }
-}
-
-/// What a source really sends, counted over the current connection.
-#[derive(Clone, Debug, Default, Serialize)]
-pub struct Facts {
-    pub codec: String,
-    pub decoder: String,
-    pub frames: u64,
-    pub decoded: u64,
-    pub keyframes: u64,
-    pub bytes: u64,
-    /// Between the last two keyframes.
-    pub keyframe_interval_seconds: Option<f64>,
-    /// A file's length.
-    pub duration_seconds: Option<f64>,
-}
+use super::{Cause, Codec, Facts, Failure, Listener, Settings};
+use crate::types::{Frame, Size};
 
 #[derive(Default)]
 struct State {

@@ -7,6 +7,7 @@ use gstreamer::{self as gst, prelude::*};
 use gstreamer_app as gst_app;
 
 use super::connection::Connection;
+use super::elements;
 use super::pixels::{complete_colorimetry, offer_any_strides};
 use super::{Cause, Codec, Failure, Profile};
 use crate::types::Size;
@@ -18,7 +19,7 @@ fn fragment(description: &str) -> anyhow::Result<gst::Element> {
     if let Some(absent) =
         factories.filter(|word| !word.contains('/')).find(|word| gst::ElementFactory::find(word).is_none())
     {
-        return Err(super::missing_element(absent));
+        return Err(elements::missing_element(absent));
     }
     // A fragment that ends in caps needs an element after them.
     let ends_in_caps = description.rsplit('!').next().is_some_and(|last| last.trim().starts_with("video/"));
@@ -75,7 +76,7 @@ fn attach(pipeline: &gst::Pipeline, pad: &gst::Pad, connection: &Arc<Connection>
         other if is_rtp => return Err(Failure::new(Cause::UnsupportedCodec, other).into()),
         other => {
             connection.chose(other.trim_start_matches("video/").trim_start_matches("x-"), "software", fields);
-            let decoder = super::element("decodebin")?;
+            let decoder = elements::element("decodebin")?;
             decoder.set_property("force-sw-decoders", true);
             on_new_pads(&decoder, connection);
             return append(pipeline, pad, &[decoder]);
@@ -129,7 +130,7 @@ fn sampling_tail(
         gst::PadProbeReturn::Ok
     });
     let mut tail = Vec::from_iter(convert.map(fragment).transpose()?);
-    let converter = super::element("videoconvert")?;
+    let converter = elements::element("videoconvert")?;
     // A V4L2 element that is offered a pool stops copying when its own few buffers run low.
     let facts = connection.facts();
     offer_any_strides(&pad_of(&converter, "sink")?, facts.decoder == "software" && facts.codec != "raw");

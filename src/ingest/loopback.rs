@@ -8,6 +8,8 @@ use gstreamer::{self as gst, glib, prelude::*};
 use gstreamer_app::{AppSink, AppSrc, AppSrcCallbacks};
 use gstreamer_rtsp_server::{RTSPFilterResult, RTSPMediaFactory, RTSPServer, prelude::*};
 
+use super::elements;
+
 /// Every access unit of a clip, in decoding order.
 struct Clip {
     caps: gst::Caps,
@@ -75,7 +77,7 @@ pub struct LoopbackCameras {
 impl LoopbackCameras {
     /// Serves `/cam0`, `/cam1` and so on, each from another point of the clip. Port 0 takes a free one.
     pub fn start(clip: &Path, count: usize, port: u16) -> anyhow::Result<Self> {
-        super::init()?;
+        elements::init()?;
         let clip = Arc::new(Clip::read(clip)?);
         let server = RTSPServer::new();
         server.set_address("127.0.0.1");

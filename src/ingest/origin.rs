@@ -6,7 +6,9 @@ use std::sync::Arc;
 use anyhow::Context;
 use gstreamer::{self as gst, prelude::*};
 
-use super::connection::{Connection, Settings, Transport};
+use super::connection::Connection;
+use super::elements;
+use super::settings::{Settings, Transport};
 use super::{Cause, Failure, Source, decode, rtsp};
 use crate::types::SecretUrl;
 
@@ -34,7 +36,7 @@ pub(super) fn pipeline(source: &Source, connection: &Arc<Connection>) -> anyhow:
 }
 
 fn parser() -> anyhow::Result<gst::Element> {
-    let parser = super::element("parsebin")?;
+    let parser = elements::element("parsebin")?;
     parser.connect("element-added", false, |values| {
         // Otherwise it waits for ever for a second kind of part.
         let added = values[1].get::<gst::Element>().ok()?;
@@ -53,7 +55,7 @@ fn file(path: &Path) -> anyhow::Result<gst::Element> {
         Some(text) => ("filesrc", "location", text.to_value()),
         None => ("giosrc", "file", gio::File::for_path(path).to_value()),
     };
-    let source = super::element(factory)?;
+    let source = elements::element(factory)?;
     source.set_property_from_value(property, &value);
     Ok(source)
 }
@@ -65,13 +67,13 @@ fn device(path: &Path) -> anyhow::Result<gst::Element> {
         }
         opened => opened.with_context(|| format!("cannot open {}; join the `video` group", path.display()))?,
     };
-    let source = super::element("v4l2src")?;
+    let source = elements::element("v4l2src")?;
     source.set_property("device", path.to_str().context("the path is not valid UTF-8")?);
     Ok(source)
 }
 
 fn http(url: &SecretUrl, settings: &Settings) -> anyhow::Result<gst::Element> {
-    let source = super::element("souphttpsrc")?;
+    let source = elements::element("souphttpsrc")?;
     source.set_property("location", url.without_credentials().as_str());
     source.set_property("is-live", true);
     // MJPEG has no timestamps, and without them every frame would be decoded.

@@ -2,6 +2,8 @@
 
 use gio::prelude::TlsBackendExt;
 
+use super::elements;
+
 const RTSP: [&str; 8] =
     ["rtspsrc", "rtph264depay", "rtph265depay", "rtpjpegdepay", "h264parse", "h265parse", "videoconvert", "appsink"];
 
@@ -15,8 +17,8 @@ pub struct Ability {
 
 pub fn abilities() -> Vec<Ability> {
     let elements = |factories: &[&str]| {
-        super::init()?;
-        factories.iter().try_for_each(|factory| super::element(factory).map(drop))
+        elements::init()?;
+        factories.iter().try_for_each(|factory| elements::element(factory).map(drop))
     };
     let tls = match gio::TlsBackend::default().supports_tls() {
         true => Ok(()),

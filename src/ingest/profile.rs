@@ -7,6 +7,8 @@ use anyhow::{Context, bail};
 use gstreamer::{self as gst, prelude::*};
 use serde::{Deserialize, Serialize};
 
+use super::elements;
+
 /// In the order that `auto` tries them.
 const BUILT_IN: [(&str, &str); 4] = [
     ("jetson", include_str!("../../pipelines/jetson.toml")),
@@ -80,13 +82,13 @@ impl Profile {
 
     /// Checks that the elements exist and that their device opens.
     pub fn probe(&self, codec: Codec) -> anyhow::Result<()> {
-        super::init()?;
+        elements::init()?;
         let fragments =
             [self.decode.get(&codec).context("it does not decode this codec")?].into_iter().chain(&self.convert);
         let factories =
             fragments.flat_map(|fragment| fragment.split('!')).filter_map(|part| part.split_whitespace().next());
         for factory in factories.filter(|word| !word.contains('/')) {
-            let element = match super::element(factory) {
+            let element = match elements::element(factory) {
                 Err(_) if self.name != "software" => {
                     bail!("GStreamer has no {factory}; install the device's driver and plugin")
                 }

@@ -7,7 +7,9 @@ use gio::prelude::*;
 use gstreamer::{self as gst, glib, glib::translate::ToGlibPtr, prelude::*};
 use gstreamer_rtsp_server::gst_rtsp::ffi as rtsp_ffi;
 
-use super::connection::{Connection, Settings, Transport};
+use super::connection::Connection;
+use super::elements;
+use super::settings::{Settings, Transport};
 use super::{Cause, Failure};
 use crate::types::{Secret, SecretUrl};
 
@@ -16,7 +18,7 @@ pub(super) fn source(
     settings: &Settings,
     connection: &Arc<Connection>,
 ) -> anyhow::Result<gst::Element> {
-    let source = super::element("rtspsrc")?;
+    let source = elements::element("rtspsrc")?;
     source.set_property("location", url.without_credentials().as_str());
     source.set_property_from_str("protocols", if settings.transport == Transport::Udp { "udp+tcp" } else { "tcp" });
     source.set_property("latency", 100u32);

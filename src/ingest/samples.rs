@@ -7,10 +7,11 @@ use anyhow::{Context, bail, ensure};
 use gstreamer::{self as gst, prelude::*};
 
 use super::Codec;
+use super::elements;
 
 /// Puts OpenCV's `vtest.avi`, from the distribution's `opencv-doc` package, at `path` as H.264.
 pub fn fetch_sample_clip(path: &Path) -> anyhow::Result<()> {
-    super::init()?;
+    elements::init()?;
     let parent = path.parent().context("the clip needs a folder")?;
     std::fs::create_dir_all(parent).with_context(|| format!("cannot create {}", parent.display()))?;
     let folder = tempfile::tempdir_in(parent)?;
@@ -21,7 +22,7 @@ pub fn fetch_sample_clip(path: &Path) -> anyhow::Result<()> {
         status.success(),
         "cannot fetch the opencv-doc package; run `apt-get update`, or name an H.264 video with --clip"
     );
-    super::element("x264enc")?;
+    elements::element("x264enc")?;
     let description = "filesrc name=in ! decodebin ! videoconvert ! video/x-raw,format=I420 \
         ! x264enc speed-preset=veryfast pass=qual quantizer=23 bframes=0 key-int-max=20 \
         ! h264parse ! mp4mux ! filesink name=out";
@@ -32,13 +33,13 @@ pub fn fetch_sample_clip(path: &Path) -> anyhow::Result<()> {
 
 /// Writes two seconds of moving colour bars and noise at 1080p, whose 1088 coded rows a decoder must crop.
 pub fn make_test_clip(path: &Path, codec: Codec) -> anyhow::Result<()> {
-    super::init()?;
+    elements::init()?;
     let (encoder, rest) = match codec {
         Codec::H264 => ("x264enc", "speed-preset=superfast bitrate=4000 key-int-max=25 bframes=0 ! h264parse"),
         Codec::H265 => ("x265enc", "speed-preset=ultrafast bitrate=3000 key-int-max=25 log-level=-1 ! h265parse"),
         Codec::Mjpeg => ("jpegenc", ""),
     };
-    ["videotestsrc", encoder].into_iter().try_for_each(|factory| super::element(factory).map(drop))?;
+    ["videotestsrc", encoder].into_iter().try_for_each(|factory| elements::element(factory).map(drop))?;
     let description = format!(
         "videotestsrc num-buffers=50 horizontal-speed=24 \
          ! video/x-raw,format=I420,width=1920,height=1080,framerate=25/1,colorimetry=bt709 \

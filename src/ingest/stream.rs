@@ -8,30 +8,21 @@ use anyhow::Context;
 use gstreamer::{self as gst, prelude::*};
 use parking_lot::Mutex;
 
-use super::connection::{Connection, Facts, Settings};
+use super::connection::Connection;
+use super::elements;
 use super::reach::why_unreachable;
 use super::reconnect::{LONGEST_RETRY, first_picture_overdue, retry_wait, watchdog};
 use super::sampler::Sampler;
 use super::still::Still;
 use super::teardown::Teardowns;
-use super::{Cause, Failure, Source, Stop, decode, origin};
+use super::{Cause, Facts, Failure, Listener, Settings, Source, Stop, decode, origin};
 use crate::backoff::Backoff;
 use crate::files::{is_picture, media_files};
 use crate::resources::check_room_for_threads;
-use crate::types::Frame;
 
 const POLL: gst::ClockTime = gst::ClockTime::from_mseconds(250);
 /// About as many as an RTSP pipeline starts.
 const PIPELINE_THREADS: usize = 6;
-
-/// Hears one stream. Calls come from the decoder's thread, one at a time.
-pub trait Listener: Send + Sync {
-    /// Frames to sample per second of stream time.
-    fn fps(&self) -> f64;
-    fn frame(&self, frame: Frame, facts: &Facts);
-    /// A frame that sampling wanted was left undecoded, to catch up.
-    fn shed(&self) {}
-}
 
 pub struct Stream {
     settings: Settings,
@@ -141,7 +132,7 @@ impl Stream {
     fn play_video(&mut self, source: &Source, stop: &Stop) -> Result<(), Failure> {
         // GLib aborts the process when it cannot start some of a pipeline's threads.
         check_room_for_threads(PIPELINE_THREADS).map_err(anyhow::Error::from)?;
-        super::init()?;
+        elements::init()?;
         self.sampler.lock().reconnected();
         let connection = Connection::new(self.settings.clone(), self.sampler.clone(), self.listener.clone());
         let pipeline = origin::pipeline(source, &connection)?;

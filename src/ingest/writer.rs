@@ -6,6 +6,7 @@ use anyhow::{Context, bail};
 use gstreamer::{self as gst, prelude::*};
 use gstreamer_app::AppSrc;
 
+use super::elements;
 use crate::types::{Size, StreamTime};
 
 pub struct VideoWriter {
@@ -22,8 +23,8 @@ impl VideoWriter {
     }
 
     pub fn create(path: &Path, size: Size, fps: f64) -> anyhow::Result<Self> {
-        super::init()?;
-        super::element("x264enc")?;
+        elements::init()?;
+        elements::element("x264enc")?;
         std::fs::File::create(path).with_context(|| format!("cannot write {}", path.display()))?;
         let rate = gst::Fraction::approximate_f64(fps).context("the frame rate is not a number")?;
         let description = format!(

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::same_label;
+use super::label::same_label;
 use crate::types::{BBox, Point, Polygon, Size};
 
 /// Boxes this weak may still continue a track.

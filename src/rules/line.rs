@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Events, Presence, share_along};
+use super::presence::{Events, Presence};
+use super::segment::share_along;
 use crate::types::{Crossings, Direction, EventKind, Name, Point, Polygon, Size};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -1,53 +1,24 @@
 //! Zones, lines, and which boxes count at all. No I/O, no threads, no clock reads.
 
 mod filter;
+mod label;
 mod line;
+mod presence;
+mod segment;
 mod zone;
 
 use std::collections::BTreeMap;
 
 pub use filter::{Filter, LabelLimits, Rejection};
+pub use label::same_label;
 pub use line::LineSettings;
+pub use presence::Presence;
 pub use zone::ZoneSettings;
 
-use crate::types::{BBox, Counts, EventKind, Name, Point, Size, StreamTime, Subject};
+use crate::types::{Counts, Name, Size, StreamTime, Subject};
 use line::Line;
+use presence::Events;
 use zone::Zone;
-
-/// A confirmed track, as the rules see it.
-pub struct Presence {
-    pub subject: Subject,
-    /// Its box without a still object's jitter.
-    pub bbox: BBox,
-    /// For a track that has just been confirmed: where it stood when first seen.
-    pub origin: Option<Point>,
-    /// It was looked for and not found. It stays where it was, but earns no dwell.
-    pub missing: bool,
-}
-
-impl Presence {
-    /// The bottom centre, nudged inside the picture: a box cut off by the bottom edge is still in a zone that ends there.
-    fn foot(&self, picture: Size) -> Point {
-        let foot = self.bbox.foot();
-        Point::new(foot.x.clamp(0.5, picture.width as f32 - 0.5), foot.y.clamp(0.5, picture.height as f32 - 0.5))
-    }
-
-    /// How far past a boundary it must be before that is more than its box's jitter.
-    fn margin(&self, picture: Size) -> f32 {
-        (0.15 * self.bbox.extent()).min(0.03 * picture.long_side() as f32).max(3.0)
-    }
-
-    fn is_one_of(&self, labels: Option<&[String]>) -> bool {
-        labels.is_none_or(|labels| labels.iter().any(|label| same_label(label, &self.subject.label)))
-    }
-}
-
-/// Labels are the same in any letter case.
-pub fn same_label(a: &str, b: &str) -> bool {
-    a.trim().chars().flat_map(char::to_lowercase).eq(b.trim().chars().flat_map(char::to_lowercase))
-}
-
-type Events = Vec<(EventKind, Subject)>;
 
 /// One camera's zones and lines.
 #[derive(Default)]
@@ -103,17 +74,6 @@ impl Rules {
         counts.zones = self.zones.iter().map(|(name, zone)| (name.clone(), zone.occupancy())).collect();
         counts.lines = self.lines.iter().map(|(name, line)| (name.clone(), line.count)).collect();
     }
-}
-
-/// The distance from `point` to the segment from `a` to `b`.
-fn distance_to_segment(point: Point, a: Point, b: Point) -> f32 {
-    let along = share_along(point, a, b).clamp(0.0, 1.0);
-    point.distance(Point::new(a.x + along * (b.x - a.x), a.y + along * (b.y - a.y)))
-}
-
-/// Where `point` falls along the line from `a` (0) to `b` (1).
-fn share_along(point: Point, a: Point, b: Point) -> f32 {
-    ((point.x - a.x) * (b.x - a.x) + (point.y - a.y) * (b.y - a.y)) / a.distance(b).powi(2).max(f32::MIN_POSITIVE)
 }
 
 #[cfg(test)]

@@ -2,6 +2,7 @@ use serde_json::json;
 
 use super::*;
 use crate::types::Direction;
+use crate::types::{BBox, EventKind};
 
 const PICTURE: Size = Size::new(1000, 1000);
 

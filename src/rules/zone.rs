@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Events, Presence, distance_to_segment};
+use super::presence::{Events, Presence};
+use super::segment::distance_to_segment;
 use crate::types::{EventKind, Name, Point, Polygon, Size, Span, StreamTime, Subject};
 
 /// Seconds after which standing just inside the boundary counts as having entered.

@@ -3,8 +3,10 @@
 mod appearance;
 mod assign;
 mod filter;
+mod input;
 mod lifecycle;
 mod tracker;
 
+pub use input::{Observation, Settings};
 pub use lifecycle::Track;
-pub use tracker::{Change, Observation, Settings, Tracker};
+pub use tracker::{Change, Tracker};

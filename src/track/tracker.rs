@@ -1,34 +1,12 @@
 //! One camera's tracks.
 
-use std::time::Duration;
-
-use super::Track;
 use super::appearance::Colours;
 use super::assign::{CONFIDENT_LIMIT, WEAK_LIMIT, best_pairs, cost};
-use crate::types::{BBox, EndReason, EventKind, Name, Object, Picture, Size, StreamTime, Subject};
+use super::{Observation, Settings, Track};
+use crate::types::{BBox, EndReason, EventKind, Object, Picture, Size, StreamTime, Subject};
 
 /// Keeps the time per frame bounded in a cluttered scene. Further objects are listed, but not tracked.
 const MOST_TRACKS: usize = 150;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Settings {
-    pub lost_after: Duration,
-    pub stationary_after: Duration,
-}
-
-/// A box after NMS.
-#[derive(Clone, Debug)]
-pub struct Observation {
-    pub label: Name,
-    pub score: f32,
-    pub bbox: BBox,
-    /// It reaches the camera's confidence. A weaker box can continue a track, but not begin one.
-    pub confident: bool,
-    /// It touches the edge of its region, so the object may be larger.
-    pub cut: bool,
-    /// The scale at which its region was examined.
-    pub scale: f32,
-}
 
 pub type Change = (EventKind, Subject);
 

@@ -8,8 +8,9 @@ use indicatif::{ProgressBar, ProgressStyle};
 use parking_lot::Mutex;
 
 use super::annotate::Annotator;
-use super::process::{self, Signal};
 use super::results::{self, ResultFile};
+use crate::cli::output;
+use crate::cli::process::{self, Signal};
 use crate::config::{CameraConfig, Config, ConfigError, Overrides};
 use crate::engine::{Analyzer, FrameReport, Output};
 use crate::ingest::{Facts, Listener, Source, Stop, Stream};
@@ -61,7 +62,7 @@ impl Report {
 
     fn print(&self, message: &impl serde::Serialize) {
         let on_terminal = std::io::IsTerminal::is_terminal(&std::io::stdout());
-        let print = || Ok(super::print(serde_json::to_string(message)?)?);
+        let print = || Ok(output::print(serde_json::to_string(message)?)?);
         self.attempt(|| if on_terminal { self.progress.suspend(print) } else { print() });
     }
 }
@@ -176,7 +177,7 @@ fn decode_only(file: &Path, camera: &CameraConfig) -> anyhow::Result<()> {
         }
 
         fn frame(&self, frame: Frame, _: &Facts) {
-            let _ = super::print(
+            let _ = output::print(
                 serde_json::json!({ "frame": frame.index, "stream_time": frame.stream_time, "objects": [] }),
             );
         }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use crate::cli::output;
 use crate::config::{Config, Overrides, Shard};
 use crate::ingest::Source;
 use crate::model::is_path;
@@ -40,7 +41,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let loaded = Config::load(&path, &Overrides { shard: args.shard, ..Overrides::default() });
     if args.json && !args.print {
         let problems = loaded.as_ref().err().map_or(&[][..], |error| &error.problems);
-        super::print(serde_json::json!({ "valid": loaded.is_ok(), "problems": problems }))?;
+        output::print(serde_json::json!({ "valid": loaded.is_ok(), "problems": problems }))?;
     }
     let config = loaded?;
     // Not errors: a file may be checked on another machine than the one that runs it.
@@ -48,7 +49,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         tracing::warn!("{} does not exist on this machine", path.display());
     }
     if args.print {
-        super::print(serde_json::to_string_pretty(&config.spelled_out())?)?;
+        output::print(serde_json::to_string_pretty(&config.spelled_out())?)?;
     } else if !args.json {
         let all = counted(config.cameras.len() + config.elsewhere.len(), "camera");
         let share = args.shard.map(|shard| format!(", of which shard {shard} has {}", config.cameras.len()));

@@ -11,7 +11,7 @@ mod results;
 mod run;
 mod serve;
 
-use super::{print, process};
+use super::process;
 
 #[derive(clap::Subcommand)]
 pub enum Command {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 
+use crate::cli::output;
 use crate::config::{Config, ConfigError, Overrides};
 use crate::plan::{self, Job};
 
@@ -43,7 +44,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let length = Duration::from_secs(args.seconds);
     let report = plan::measure(&Job { config: &config, flags: &args.overrides, clip: args.clip.as_deref(), length })?;
     // Neither a closed pipe nor a bad path costs the other its result.
-    let printed = super::print(if args.json { serde_json::to_string_pretty(&report)? } else { plan::table(&report) });
+    let printed = output::print(if args.json { serde_json::to_string_pretty(&report)? } else { plan::table(&report) });
     if let Some(path) = &args.chart {
         std::fs::write(path, plan::chart(&report)).with_context(|| format!("cannot write {}", path.display()))?;
     }

@@ -1,8 +1,9 @@
-//! The MQTT sink: what is published, in which order, and reconnecting.
+//! The MQTT sink: connecting, and reconnecting.
 
 mod connection;
 mod disputes;
 mod retained;
+mod session;
 mod size_limit;
 mod visit;
 
@@ -14,16 +15,15 @@ use crossbeam_channel::Sender;
 pub use retained::{Key, OFFLINE, ONLINE, Retained};
 pub use visit::visit;
 
-use super::home_assistant::{BIRTH_TOPIC, device_id};
-use super::outbox::{Feed, Position, Row};
-use super::sink::Link;
+use super::link::Link;
+use super::outbox::Feed;
 use super::tls::Tls;
-use super::{CameraTopic, MqttSettings, Switch, fresh, topic, topic_segment};
+use super::{MqttSettings, Switch, topic, topic_segment};
 use crate::backoff::Backoff;
 use crate::telemetry::Repeats;
-use connection::{Connection, Endpoint, Heard, Promise};
+use connection::Endpoint;
 use disputes::Disputes;
-use retained::{LARGE, Payload};
+use session::{NodeTopics, Session};
 use size_limit::SizeLimit;
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
@@ -32,36 +32,7 @@ const SOUND: Duration = Duration::from_secs(5);
 
 pub struct Mqtt {
     endpoint: Endpoint,
-    prefix: String,
-    node_topic: String,
-    home_assistant: bool,
-}
-
-enum Receipt {
-    Event(Position),
-    Detections,
-    Retained {
-        key: Key,
-        payload: Payload,
-    },
-    Status,
-    /// The node's `online`, sent again because something else was heard on its topic.
-    Correction,
-}
-
-/// One connection's work.
-struct Session<'a> {
-    mqtt: &'a Mqtt,
-    connection: Connection<Receipt>,
-    link: &'a Link,
-    feed: &'a mut Feed,
-    retained: &'a Retained,
-    size_limit: &'a mut SizeLimit,
-    switches: &'a Sender<Switch>,
-    warnings: &'a mut Repeats,
-    disputes: Disputes,
-    /// Something other than `online` was heard on this node's topic.
-    owes_status: bool,
+    topics: NodeTopics,
 }
 
 pub fn default_client_id(node: &str) -> String {
@@ -73,7 +44,8 @@ impl Mqtt {
         let (prefix, node_topic) = (settings.prefix().to_owned(), topic::of_node(settings.prefix(), node));
         let client_id = settings.client_id.clone().unwrap_or_else(|| default_client_id(node));
         let endpoint = Endpoint::new(settings, client_id, tls)?.with_will(&node_topic, OFFLINE);
-        Ok(Self { endpoint, prefix, node_topic, home_assistant: settings.home_assistant })
+        let topics = NodeTopics { prefix, status: node_topic, home_assistant: settings.home_assistant };
+        Ok(Self { endpoint, topics })
     }
 
     pub async fn run(self, link: Arc<Link>, mut feed: Feed, retained: Arc<Retained>, switches: Sender<Switch>) {
@@ -89,7 +61,7 @@ impl Mqtt {
                     let began = Instant::now();
                     let (feed, size_limit) = (&mut feed, &mut size_limit);
                     let session = Session {
-                        mqtt: &self,
+                        topics: &self.topics,
                         connection,
                         link: &link,
                         feed,
@@ -116,188 +88,5 @@ impl Mqtt {
                 () = link.stop.notified() => return,
             }
         }
-    }
-}
-
-impl Session<'_> {
-    /// Ends well only when told to stop.
-    async fn run(mut self) -> Result<(), String> {
-        self.link.health.connected();
-        self.feed.rewind();
-        // First, so that whoever sees the node online can already command it.
-        self.connection.subscribe(&format!("{}/+/{}", self.mqtt.prefix, topic::SWITCH_COMMAND));
-        if self.mqtt.home_assistant {
-            self.connection.subscribe(BIRTH_TOPIC);
-        }
-        self.connection.overhear(&self.mqtt.node_topic);
-        self.retained.resend_all();
-        self.send_status(self.mqtt.node_topic.clone(), ONLINE);
-        let result = self.serve().await;
-        match result {
-            // If the goodbye fails, the will says the same.
-            Ok(()) => drop(self.say_goodbye().await),
-            Err(_) => {
-                if let Some(size) = self.large_on_its_way() {
-                    self.size_limit.broke_during(size, Instant::now());
-                }
-            }
-        }
-        self.link
-            .health
-            .dropped(self.connection.unsettled().filter(|sent| matches!(sent, Receipt::Detections)).count());
-        result
-    }
-
-    async fn serve(&mut self) -> Result<(), String> {
-        loop {
-            let has_room = self.connection.has_room();
-            if has_room && std::mem::take(&mut self.owes_status) {
-                self.send(self.mqtt.node_topic.clone(), ONLINE.as_bytes(), Promise::Retained, Receipt::Correction);
-                continue;
-            }
-            // One large payload at a time, so that on a slow link an event waits for one picture at most.
-            let allow_large = self.large_on_its_way().is_none();
-            tokio::select! {
-                () = self.link.stop.notified() => return Ok(()),
-                progress = self.connection.progress() => progress?.into_iter().for_each(|heard| self.hear(heard)),
-                (key, payload) = self.retained.next(allow_large), if has_room => self.send_retained(key, payload),
-                message = self.link.fresh.next(), if has_room => self.send_detections(&message),
-                camera = self.disputes.next() => self.correct(&camera),
-                row = self.feed.next(), if has_room => self.send_event(&row),
-            }
-            self.settle();
-        }
-    }
-
-    fn hear(&mut self, heard: Heard) {
-        let Heard::Message { topic, payload, retained } = heard else {
-            let (prefix, command) = (&self.mqtt.prefix, topic::SWITCH_COMMAND);
-            let wanted = format!("{prefix}/+/{command}, the status topics and {BIRTH_TOPIC}");
-            return self.warnings.warn(format!("mqtt: a subscription was refused; allow {wanted}"));
-        };
-        // What was retained before the subscription is about to be replaced anyway.
-        if !retained {
-            self.disputes.hear(&topic, &payload, Instant::now().into());
-            if topic == self.mqtt.node_topic && payload != ONLINE.as_bytes() {
-                self.owes_status = true;
-            }
-        }
-        // A retained birth is old news: this connection has only just sent everything.
-        if topic == BIRTH_TOPIC && payload == ONLINE.as_bytes() && !retained {
-            self.retained.resend_all();
-        }
-        let outcome = match Switch::parse(&self.mqtt.prefix, &topic, &payload).filter(|_| !payload.is_empty()) {
-            None => Ok(()),
-            // It would undo every later command at each reconnect.
-            Some(_) if retained => Err(format!("{topic:.200}: a retained command is ignored; send it without retain")),
-            Some(switch) => switch.and_then(|switch| {
-                self.switches.try_send(switch).map_err(|_| "too many commands wait; one is ignored".into())
-            }),
-        };
-        if let Err(why) = outcome {
-            self.warnings.warn(format!("mqtt: {why}"));
-        }
-    }
-
-    fn correct(&mut self, camera: &str) {
-        if self.retained.resend_camera(camera, device_id(&self.mqtt.prefix, camera)) {
-            self.warnings.warn_about("mqtt: a camera's state is sent again".into(), || {
-                format!(": another client changed its status; unless {camera} has just moved here, two nodes have it")
-            });
-        }
-    }
-
-    async fn say_goodbye(&mut self) -> Result<(), String> {
-        while let Some((key, payload)) = self.retained.take(false) {
-            self.wait_for(Connection::has_room).await?;
-            self.send_retained(key, payload);
-        }
-        let cameras = self.retained.online().into_iter().map(|key| key.topic(&self.mqtt.prefix));
-        for topic in cameras.chain([self.mqtt.node_topic.clone()]).collect::<Vec<_>>() {
-            self.wait_for(Connection::has_room).await?;
-            self.send_status(topic, OFFLINE);
-        }
-        self.wait_for(|connection| connection.unsettled().next().is_none()).await?;
-        self.connection.close().await;
-        Ok(())
-    }
-
-    async fn wait_for(&mut self, condition: fn(&Connection<Receipt>) -> bool) -> Result<(), String> {
-        while !condition(&self.connection) {
-            self.connection.progress().await?;
-            self.settle();
-        }
-        Ok(())
-    }
-
-    fn settle(&mut self) {
-        while let Some(receipt) = self.connection.settled() {
-            match receipt {
-                Receipt::Event(position) => {
-                    self.link.health.delivered();
-                    self.feed.done(position);
-                }
-                Receipt::Detections => self.link.health.delivered(),
-                Receipt::Retained { key, payload } => {
-                    self.size_limit.passed(payload.len());
-                    self.retained.acknowledged(&key, &payload);
-                }
-                Receipt::Status => {}
-                // A broker that shuts down sends this node its own will, and then acknowledges nothing more.
-                // So only an acknowledged correction shows that the `offline` was another node's.
-                Receipt::Correction => {
-                    let topic = &self.mqtt.node_topic;
-                    let warning = format!("mqtt: another node is also named as in {topic}; give each its own `name`");
-                    self.warnings.warn(warning);
-                }
-            }
-        }
-    }
-
-    fn large_on_its_way(&self) -> Option<usize> {
-        self.connection.unsettled().find_map(|receipt| match receipt {
-            Receipt::Retained { payload, .. } if payload.len() > LARGE => Some(payload.len()),
-            _ => None,
-        })
-    }
-
-    fn send_event(&mut self, row: &Row) {
-        let topic = self.topic(&row.camera, "events");
-        self.send(topic, row.json.as_bytes(), Promise::AtLeastOnce, Receipt::Event(row.position));
-    }
-
-    fn send_detections(&mut self, message: &fresh::Message) {
-        let topic = self.topic(&message.camera, "detections");
-        self.send(topic, message.json.as_bytes(), Promise::AtMostOnce, Receipt::Detections);
-    }
-
-    fn send_status(&mut self, topic: String, status: &str) {
-        self.send(topic, status.as_bytes(), Promise::Retained, Receipt::Status);
-    }
-
-    fn send_retained(&mut self, key: Key, payload: Payload) {
-        let (topic, size) = (key.topic(&self.mqtt.prefix), payload.len());
-        if let Key::Camera(camera, CameraTopic::Status) = &key
-            && self.disputes.sending(&topic, camera, &payload, Instant::now().into())
-        {
-            self.connection.overhear(&topic);
-        }
-        if self.size_limit.allows(size, Instant::now()) {
-            self.send(topic, &payload, Promise::Retained, Receipt::Retained { key, payload: payload.clone() });
-        } else {
-            let error =
-                format!("{topic} is left out: the broker hangs up on {size} bytes; raise its packet size limit");
-            self.link.health.rejected(error);
-        }
-    }
-
-    fn send(&mut self, topic: String, payload: &[u8], promise: Promise, receipt: Receipt) {
-        if let Err(error) = self.connection.publish(topic, payload, promise, receipt) {
-            self.link.health.rejected(error);
-        }
-    }
-
-    fn topic(&self, camera: &str, stream: &str) -> String {
-        topic::of_camera(&self.mqtt.prefix, camera, stream)
     }
 }

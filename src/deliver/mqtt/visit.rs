@@ -6,7 +6,7 @@ use anyhow::{Context, Error};
 
 use super::connection::{Endpoint, Promise};
 use crate::deliver::tls::Tls;
-use crate::deliver::{MqttSettings, to_json, topic};
+use crate::deliver::{MqttSettings, topic};
 use crate::types::Event;
 
 const PATIENCE: Duration = Duration::from_secs(15);
@@ -21,7 +21,8 @@ pub async fn visit(settings: &MqttSettings, tls: &Tls, event: Option<&Event>) ->
         if let Some(event) = event {
             let topic = topic::of_camera(settings.prefix(), &event.camera, "events");
             outcome = format!("the broker acknowledged the test event on {topic}");
-            connection.publish(topic.clone(), to_json(event).as_bytes(), Promise::AtLeastOnce, ())?;
+            let json = serde_json::to_vec(event).map_err(|error| error.to_string())?;
+            connection.publish(topic.clone(), &json, Promise::AtLeastOnce, ())?;
             while connection.settled().is_none() {
                 let refused = |error| format!("the broker hung up ({error}); allow this user to publish to {topic}");
                 connection.progress().await.map_err(refused)?;

@@ -16,8 +16,8 @@ use url::Host;
 pub use signature::Signer;
 
 use super::WebhookSettings;
+use super::link::Link;
 use super::outbox::Feed;
-use super::sink::Link;
 use super::tls::{self, Tls};
 use crate::backoff::Backoff;
 use crate::types::Event;
@@ -81,7 +81,7 @@ impl Webhook {
             anyhow::ensure!(!is_cut_off, "a proxy answered {status}; check that the receiver behind it runs");
             return Ok("the server answers; only a test event tries the path and the secret".into());
         };
-        match self.request(&event.id, &super::to_json(event)).await.map_err(failed)? {
+        match self.request(&event.id, &serde_json::to_string(event)?).await.map_err(failed)? {
             Answer::Accepted => Ok("the receiver accepted the test event".into()),
             Answer::Failed { error, .. } if error.contains(';') => Err(anyhow!(error)),
             Answer::Rejected(error) | Answer::Failed { error, .. } => Err(anyhow!("{error}; see the receiver's log")),

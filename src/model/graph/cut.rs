@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::describe::Description;
 use super::edit::Index;
 use super::proto::{Graph, Model, Node};
 use super::simplify;
@@ -75,16 +74,14 @@ impl Cut {
         Ok(Self { model, input: input.into(), gain: 1.0, ends, kind, classes, layout })
     }
 
-    pub(super) fn fitted_to(mut self, description: &Description) -> Result<Self> {
-        ensure!(
-            description.layout == self.layout || description.layout == Layout::End2end,
-            "its head is of another layout"
-        );
-        ensure!(self.classes == description.labels.len(), "its head does not give one score for each class");
-        if description.scaling.bgr {
+    /// Checks the head against what the whole model is known to be. Each pixel is multiplied by `gain`.
+    pub(super) fn fitted_to(mut self, layout: Layout, classes: usize, bgr: bool, gain: f32) -> Result<Self> {
+        ensure!(layout == self.layout || layout == Layout::End2end, "its head is of another layout");
+        ensure!(self.classes == classes, "its head does not give one score for each class");
+        if bgr {
             simplify::swap_channels(&mut self.model.graph, &self.input);
         }
-        self.gain = description.scaling.gain[0];
+        self.gain = gain;
         Ok(self)
     }
 

@@ -121,7 +121,7 @@ impl Description {
         let description = Self { input, outputs, batch, size, layout, coding, scaling, labels };
         let cut = match layout {
             Layout::Rtdetr | Layout::Detr => Err(anyhow::anyhow!("a transformer has no convolutional head")),
-            _ => cut.and_then(|cut| cut.fitted_to(&description)),
+            _ => cut.and_then(|cut| cut.fitted_to(layout, description.labels.len(), scaling.bgr, scaling.gain[0])),
         };
         Ok((description, cut))
     }

@@ -10,6 +10,8 @@ use anyhow::{Context, bail};
 use rumqttc::{Client, MqttOptions, Packet, QoS};
 use rustix::process::{Signal, getpid, kill_process, set_parent_process_death_signal};
 
+use crate::cli::output;
+
 /// Prints every message as a subscriber gets it: JSON to standard output, and states to the log.
 pub fn subscribe(port: u16) -> anyhow::Result<()> {
     let mut options = MqttOptions::new("watchpost-demo-subscriber", "127.0.0.1", port);
@@ -24,7 +26,7 @@ pub fn subscribe(port: u16) -> anyhow::Result<()> {
                 let payload = String::from_utf8_lossy(&message.payload);
                 if message.topic.ends_with("/status") {
                     tracing::info!("{} {payload}", message.topic);
-                } else if crate::cli::print(payload).is_err() {
+                } else if output::print(payload).is_err() {
                     // Nobody reads any more, so this ends the demo as Ctrl-C would.
                     let _ = kill_process(getpid(), Signal::TERM);
                 }

@@ -11,6 +11,7 @@ use anyhow::bail;
 use parking_lot::Mutex;
 
 use self::broker::{Broker, subscribe};
+use crate::cli::output;
 use crate::config::{CameraConfig, Config, Overrides, Watched};
 use crate::engine::{Analyzer, FrameReport, Output};
 use crate::ingest::{LoopbackCameras, Stop, fetch_sample_clip};
@@ -52,7 +53,7 @@ pub struct CamerasArgs {
 
 pub fn serve_cameras(args: CamerasArgs) -> anyhow::Result<()> {
     let cameras = LoopbackCameras::start(&args.clip, args.count, args.port)?;
-    super::print(cameras.urls.join("\n"))?;
+    output::print(cameras.urls.join("\n"))?;
     std::thread::sleep(args.duration.map_or(Duration::MAX, |span| span.0));
     Ok(())
 }

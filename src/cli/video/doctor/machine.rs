@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
 
-use super::{Finding, State};
+use super::finding::{Finding, State};
 use crate::config::Config;
 use crate::detect::{self, Board, RuntimeReport};
 use crate::ingest::{self, Profile};

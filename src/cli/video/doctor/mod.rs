@@ -1,15 +1,16 @@
 //! `watchpost doctor`: what this machine has and lacks, and whether a config can run on it.
 
+mod finding;
 mod machine;
 mod setup;
 
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
-use serde::Serialize;
 use serde_json::json;
 
-use super::print;
+use self::finding::{Finding, State};
+use crate::cli::output::print;
 use crate::config::{Config, ConfigError, Overrides};
 
 #[derive(clap::Args)]
@@ -23,40 +24,6 @@ pub struct Args {
     /// Send each sink a `camera.online` event from the camera "watchpost-test"
     #[arg(long)]
     send_test_event: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-enum State {
-    Ok,
-    /// Optional, and not asked for.
-    Absent,
-    /// It will run, but worse than it could.
-    Warning,
-    Problem,
-}
-
-#[derive(Debug, Serialize)]
-struct Finding {
-    section: &'static str,
-    name: String,
-    state: State,
-    /// What was found and then, unless all is well, the fix.
-    message: String,
-}
-
-impl Finding {
-    fn new(section: &'static str, name: impl ToString, state: State, message: impl ToString) -> Self {
-        Self { section, name: name.to_string(), state, message: message.to_string() }
-    }
-
-    /// `failed` is how much an error matters.
-    fn of(section: &'static str, name: impl ToString, outcome: Result<String>, failed: State) -> Self {
-        match outcome {
-            Ok(message) => Self::new(section, name, State::Ok, message),
-            Err(error) => Self::new(section, name, failed, format!("{error:#}")),
-        }
-    }
 }
 
 pub fn run(args: Args) -> Result<()> {

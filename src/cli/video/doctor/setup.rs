@@ -6,7 +6,8 @@ use std::time::SystemTime;
 
 use anyhow::{Result, anyhow};
 
-use super::{Finding, State, machine};
+use super::finding::{Finding, State};
+use super::machine;
 use crate::config::{Config, TierConfig};
 use crate::deliver::try_sinks;
 use crate::detect::{Precision, RuntimeReport};

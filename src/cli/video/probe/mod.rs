@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use serde_json::json;
 
-use super::print;
+use crate::cli::output::print;
 use crate::config::{CameraConfig, ConfigError};
 use crate::draw::Sheet;
 use crate::ingest::Cause;

@@ -1,0 +1,155 @@
+//! The whole config, and its `[node]`, `[http]` and `[snapshots]` tables.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::problem::{self, ConfigError};
+use super::{CameraConfig, Shard, TierConfig};
+use crate::deliver::{self, MqttSettings, OutboxSettings, Stream, WebhookSettings};
+use crate::model::ModelSettings;
+use crate::types::{Name, Secret};
+
+/// The effective settings: each camera already has the defaults that it did not override.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(title = "watchpost configuration", description = "")]
+#[non_exhaustive]
+pub struct Config {
+    #[serde(default)]
+    pub node: NodeConfig,
+    pub mqtt: Option<MqttSettings>,
+    #[serde(default)]
+    pub webhooks: Vec<WebhookSettings>,
+    #[serde(default)]
+    pub outbox: OutboxSettings,
+    #[serde(default)]
+    pub http: HttpConfig,
+    #[serde(default)]
+    pub snapshots: SnapshotConfig,
+    /// Where detectors run, in order of preference.
+    #[serde(default)]
+    pub tiers: Vec<TierConfig>,
+    #[serde(default)]
+    pub models: BTreeMap<String, ModelSettings>,
+    /// Any camera key. A camera's own value wins.
+    #[serde(default)]
+    pub defaults: CameraConfig,
+    pub cameras: BTreeMap<Name, CameraConfig>,
+    /// The share of the file's cameras that `cameras` holds, if not all.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(skip)]
+    pub shard: Option<Shard>,
+    /// The file's cameras that belong to other shards.
+    #[serde(skip)]
+    pub(crate) elsewhere: BTreeSet<Name>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct NodeConfig {
+    /// Default: the host name, with `--shard` followed by the shard's number.
+    pub name: Option<String>,
+    /// Holds the outbox and saved state. Default: `~/.local/state/watchpost`.
+    pub state_dir: Option<PathBuf>,
+}
+
+impl NodeConfig {
+    pub fn state_dir(&self) -> PathBuf {
+        self.state_dir.clone().unwrap_or_else(crate::paths::state_dir)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct HttpConfig {
+    /// Default: `127.0.0.1:8470`. An address that is not loopback needs `token`.
+    pub listen: Option<SocketAddr>,
+    pub token: Option<Secret>,
+    pub token_file: Option<PathBuf>,
+    /// Lets the console save zones, lines and masks to this file.
+    pub allow_edits: bool,
+}
+
+impl HttpConfig {
+    pub fn listen(&self) -> SocketAddr {
+        self.listen.unwrap_or(([127, 0, 0, 1], 8470).into())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct SnapshotConfig {
+    /// Memory for the tracks' pictures, in millions of bytes. Beyond it the oldest go.
+    pub max_megabytes: f64,
+    /// JPEG quality, from 1 to 100.
+    pub quality: u8,
+}
+
+impl Default for SnapshotConfig {
+    fn default() -> Self {
+        Self { max_megabytes: 16.0, quality: 80 }
+    }
+}
+
+impl Config {
+    /// Several shards may run on one host, so each marks the default name as its own.
+    pub fn node_name(&self) -> String {
+        self.node.name.clone().unwrap_or_else(|| {
+            let host = std::fs::read_to_string("/proc/sys/kernel/hostname");
+            self.marked(host.map_or_else(|_| "watchpost".into(), |name| name.trim().into()))
+        })
+    }
+
+    fn marked(&self, name: String) -> String {
+        self.shard.iter().fold(name, |name, shard| shard.mark(name))
+    }
+
+    pub(super) fn keep_only(&mut self, shard: Shard) {
+        self.elsewhere = self.cameras.extract_if(.., |name, _| !shard.holds(name)).map(|(name, _)| name).collect();
+        self.shard = Some(shard);
+    }
+
+    /// With no sink, `otherwise` goes to standard output.
+    pub(crate) fn delivery(&self, otherwise: &[Stream]) -> deliver::Settings {
+        let no_sink = self.mqtt.is_none() && self.webhooks.is_empty();
+        let mut mqtt = self.mqtt.clone();
+        // Shards that share a `name` would otherwise throw each other off the broker.
+        if let Some(mqtt) = mqtt.as_mut().filter(|_| self.shard.is_some()) {
+            mqtt.client_id.get_or_insert_with(|| deliver::default_client_id(&self.marked(self.node_name())));
+        }
+        deliver::Settings {
+            node: self.node_name(),
+            state_dir: self.node.state_dir(),
+            mqtt,
+            webhooks: self.webhooks.clone(),
+            outbox: self.outbox.clone(),
+            stdout: if no_sink { otherwise.to_vec() } else { Vec::new() },
+        }
+    }
+
+    /// This config with what it leaves to the machine written out.
+    pub fn spelled_out(mut self) -> Self {
+        self.node = NodeConfig { name: Some(self.node_name()), state_dir: Some(self.node.state_dir()) };
+        self.http.listen = Some(self.http.listen());
+        for camera in self.cameras.values_mut() {
+            camera.model.get_or_insert_with(|| crate::model::DEFAULT_MODEL.into());
+        }
+        self
+    }
+
+    /// The camera of that name, in any letter case.
+    pub fn camera(&self, name: &str) -> Result<(&Name, &CameraConfig), ConfigError> {
+        let mut cameras = self.cameras.iter();
+        cameras.find(|(known, _)| known.to_lowercase() == name.trim().to_lowercase()).ok_or_else(|| {
+            let hint = problem::suggest(name, self.cameras.keys().map(AsRef::as_ref));
+            ConfigError::usage("--camera", format!("there is no camera \"{name}\"; {hint}"))
+        })
+    }
+}

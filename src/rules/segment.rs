@@ -1,0 +1,14 @@
+//! Where a point lies relative to a line segment.
+
+use crate::types::Point;
+
+/// The distance from `point` to the segment from `a` to `b`.
+pub(super) fn distance_to_segment(point: Point, a: Point, b: Point) -> f32 {
+    let along = share_along(point, a, b).clamp(0.0, 1.0);
+    point.distance(Point::new(a.x + along * (b.x - a.x), a.y + along * (b.y - a.y)))
+}
+
+/// Where `point` falls along the line from `a` (0) to `b` (1).
+pub(super) fn share_along(point: Point, a: Point, b: Point) -> f32 {
+    ((point.x - a.x) * (b.x - a.x) + (point.y - a.y) * (b.y - a.y)) / a.distance(b).powi(2).max(f32::MIN_POSITIVE)
+}
