@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use parking_lot::Mutex;
 
-use super::options::Job;
-use super::report::{DecoderRow, Decoding, Verdict};
+use super::options::AcceptOptions;
+use super::report::{CheckResult, DecoderRow, Decoding};
 use crate::config::CameraConfig;
 use crate::detect::{Board, one_line};
-use crate::ingest::{Codec, Facts, Listener, Profile, Source, Stop, Stream, make_test_clip};
+use crate::ingest::{Codec, Facts, Listener, Player, Profile, Source, Stop, make_test_clip};
 use crate::prepare::Resampler;
 use crate::resources::CpuClock;
 use crate::types::{Frame, Rect, Size};
@@ -59,7 +59,7 @@ fn play(clip: &Path, profile: &str, keeps_pictures: bool) -> Result<Seen> {
     let watcher = Arc::new(Watcher { keeps_pictures, seen: Mutex::default(), stop: Stop::default() });
     let camera =
         CameraConfig { url: Some(Source::Path(clip.into())), decoder: profile.into(), ..CameraConfig::default() };
-    let mut stream = Stream::new(camera.ingest_once().context("no source")?, watcher.clone());
+    let mut stream = Player::new(camera.ingest_once().context("no source")?, watcher.clone());
     stream.play(&watcher.stop)?;
     let seen = std::mem::take(&mut *watcher.seen.lock());
     Ok(Seen { facts: stream.facts().clone(), ..seen })
@@ -90,19 +90,21 @@ fn measure(clip: &Path, profile: &str, software: &Seen, length: Duration) -> Res
     Ok(Decoding { size: software.size, difference, frames_per_second: frames / wall, cpu_ms: cpu * 1e3 / frames })
 }
 
-fn try_one(job: &Job, profile: &Profile, (codec, clip, software): (Codec, &Path, &Seen)) -> DecoderRow {
-    let is_expected = job.profiles.contains(&profile.name) || (profile.name == "jetson" && Board::find().is_some());
+fn try_one(options: &AcceptOptions, profile: &Profile, (codec, clip, software): (Codec, &Path, &Seen)) -> DecoderRow {
+    let is_expected = options.profiles.contains(&profile.name) || (profile.name == "jetson" && Board::find().is_some());
     let (verdict, decoding) = match profile.probe(codec) {
-        Err(error) if is_expected && profile.decode.contains_key(&codec) => (Verdict::failed(one_line(&error)), None),
-        Err(error) => (Verdict::skipped(one_line(&error)), None),
-        Ok(()) => match measure(clip, &profile.name, software, job.length) {
+        Err(error) if is_expected && profile.decode.contains_key(&codec) => {
+            (CheckResult::failed(one_line(&error)), None)
+        }
+        Err(error) => (CheckResult::skipped(one_line(&error)), None),
+        Ok(()) => match measure(clip, &profile.name, software, options.length) {
             Ok(decoding) if decoding.difference > MOST_DIFFERENCE => {
                 let why =
                     format!("its pictures may differ from software's by {MOST_DIFFERENCE} at most; do not use it");
-                (Verdict::failed(why), Some(decoding))
+                (CheckResult::failed(why), Some(decoding))
             }
-            Ok(decoding) => (Verdict::passed(), Some(decoding)),
-            Err(error) => (Verdict::failed(one_line(&error)), None),
+            Ok(decoding) => (CheckResult::passed(), Some(decoding)),
+            Err(error) => (CheckResult::failed(one_line(&error)), None),
         },
     };
     DecoderRow { profile: profile.name.clone(), codec: codec.to_string(), verdict, decoding }
@@ -115,26 +117,26 @@ fn in_software(clip: PathBuf) -> Result<(Codec, PathBuf, Seen)> {
     Ok((codec.with_context(|| format!("{} is not a video in H.264, H.265 or MJPEG", clip.display()))?, clip, seen))
 }
 
-pub fn try_all(job: &Job) -> Result<Vec<DecoderRow>> {
-    let own = job.profiles.iter().filter(|name| !Profile::is_built_in(name)).map(|name| Profile::named(name));
+pub fn try_all(options: &AcceptOptions) -> Result<Vec<DecoderRow>> {
+    let own = options.profiles.iter().filter(|name| !Profile::is_built_in(name)).map(|name| Profile::named(name));
     let profiles = Profile::built_in().iter().rev().cloned().map(Ok).chain(own).collect::<Result<Vec<_>>>()?;
     let (folder, mut rows) = (tempfile::tempdir()?, Vec::new());
-    let mut clips = Vec::from_iter(job.clip.clone().map(in_software).transpose()?);
-    for codec in [Codec::H264, Codec::H265].into_iter().filter(|_| job.clip.is_none()) {
+    let mut clips = Vec::from_iter(options.clip.clone().map(in_software).transpose()?);
+    for codec in [Codec::H264, Codec::H265].into_iter().filter(|_| options.clip.is_none()) {
         let path = folder.path().join(format!("{codec}.mp4"));
         let verdict = match make_test_clip(&path, codec).map(|()| in_software(path)) {
             Ok(Ok(clip)) => {
                 clips.push(clip);
                 continue;
             }
-            Ok(Err(error)) => Verdict::failed(one_line(&error)),
-            Err(error) => Verdict::skipped(format!("{}, or name a video with --clip", one_line(&error))),
+            Ok(Err(error)) => CheckResult::failed(one_line(&error)),
+            Err(error) => CheckResult::skipped(format!("{}, or name a video with --clip", one_line(&error))),
         };
         rows.push(DecoderRow { profile: "software".into(), codec: codec.to_string(), verdict, decoding: None });
     }
     for profile in &profiles {
         for (codec, clip, software) in &clips {
-            let row = try_one(job, profile, (*codec, clip, software));
+            let row = try_one(options, profile, (*codec, clip, software));
             tracing::info!("{}: {}", row.title(), row.verdict);
             rows.push(row);
         }

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use image::RgbImage;
 
-use super::options::Job;
-use super::report::{DetectorRow, Verdict};
+use super::options::AcceptOptions;
+use super::report::{CheckResult, DetectorRow};
 use crate::detect::{self, Board, LEAST_AGREEMENT, Request, Trial, Untried, one_line};
 use crate::files::{is_picture, media_files};
 use crate::model::Device;
@@ -57,49 +57,50 @@ fn name(place: &Request) -> String {
     }
 }
 
-fn judge(trial: &Trial) -> Verdict {
+fn judge(trial: &Trial) -> CheckResult {
     match trial.box_agreement {
         _ if trial.agreement < LEAST_AGREEMENT => {
-            Verdict::failed(format!("its outputs must agree with fp32 at {LEAST_AGREEMENT}; do not use it"))
+            CheckResult::failed(format!("its outputs must agree with fp32 at {LEAST_AGREEMENT}; do not use it"))
         }
         Some(agreement) if agreement < LEAST_BOX_AGREEMENT => {
-            Verdict::failed(format!("its boxes must agree with fp32 at {LEAST_BOX_AGREEMENT}; do not use it"))
+            CheckResult::failed(format!("its boxes must agree with fp32 at {LEAST_BOX_AGREEMENT}; do not use it"))
         }
-        _ => Verdict::passed(),
+        _ => CheckResult::passed(),
     }
 }
 
-pub fn try_all(job: &Job) -> Result<Vec<DetectorRow>> {
+pub fn try_all(options: &AcceptOptions) -> Result<Vec<DetectorRow>> {
     let (gpus, board, mut rows) = (detect::gpus().len(), Board::find(), Vec::new());
-    for place in places(&job.request, gpus, board.as_ref().map_or(0, Board::usable_dla_cores)) {
+    for place in places(&options.request, gpus, board.as_ref().map_or(0, Board::usable_dla_cores)) {
         let mut add = |row: DetectorRow| {
             // A driver that crashes the process should not take the earlier results with it.
             tracing::info!("{}: {}", row.title(), row.verdict);
             rows.push(row);
         };
         let device = name(&place);
-        let tried = detect::try_every_way(&place, &job.pictures, job.length, &mut |runtime, precision, outcome| {
-            let (verdict, trial) = match outcome {
-                Ok(trial) => (judge(&trial), Some(trial)),
-                Err(Untried::Unfit(why)) => (Verdict::skipped(why), None),
-                Err(Untried::Broken(error)) => (Verdict::failed(one_line(&error)), None),
-            };
-            add(DetectorRow { device: device.clone(), runtime: Some(runtime), precision, verdict, trial });
-        });
+        let tried =
+            detect::try_every_way(&place, &options.pictures, options.length, &mut |runtime, precision, outcome| {
+                let (verdict, trial) = match outcome {
+                    Ok(trial) => (judge(&trial), Some(trial)),
+                    Err(Untried::Unfit(why)) => (CheckResult::skipped(why), None),
+                    Err(Untried::Broken(error)) => (CheckResult::failed(one_line(&error)), None),
+                };
+                add(DetectorRow { device: device.clone(), runtime: Some(runtime), precision, verdict, trial });
+            });
         let is_expected = match place.device {
-            _ if job.request.device != Device::Auto => true,
+            _ if options.request.device != Device::Auto => true,
             Device::Cuda => gpus > 0 || board.is_some(),
             device => device == Device::Cpu,
         };
         let verdict = match tried {
             Ok(()) => continue,
             Err(Untried::Broken(error)) => return Err(error),
-            Err(Untried::Unfit(why)) if is_expected => Verdict::failed(why),
-            Err(Untried::Unfit(why)) => Verdict::skipped(why),
+            Err(Untried::Unfit(why)) if is_expected => CheckResult::failed(why),
+            Err(Untried::Unfit(why)) => CheckResult::skipped(why),
         };
         add(DetectorRow { device, runtime: None, precision: None, verdict, trial: None });
     }
-    let asked = job.request.precision;
+    let asked = options.request.precision;
     ensure!(
         rows.iter().any(|row| row.trial.is_some() || row.verdict.is_failure()),
         "nothing here runs this model in {asked}; leave out --precision"

@@ -9,14 +9,14 @@ mod report;
 use anyhow::Result;
 
 pub use detectors::read_pictures;
-pub use options::Job;
-pub use report::Report;
+pub use options::AcceptOptions;
+pub use report::AcceptReport;
 
-pub fn run(job: &Job) -> Result<Report> {
+pub fn run(options: &AcceptOptions) -> Result<AcceptReport> {
     // First, so that a mistyped file is refused before any engine is built.
     #[cfg(feature = "video")]
-    let decoders = decoders::try_all(job)?;
+    let decoders = decoders::try_all(options)?;
     #[cfg(not(feature = "video"))]
     let decoders = Vec::new();
-    Ok(Report::new(job, detectors::try_all(job)?, decoders))
+    Ok(AcceptReport::new(options, detectors::try_all(options)?, decoders))
 }

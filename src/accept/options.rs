@@ -6,7 +6,7 @@ use image::RgbImage;
 
 use crate::detect::Request;
 
-pub struct Job {
+pub struct AcceptOptions {
     /// Its `device` and `precision` narrow what is tried.
     pub request: Request,
     pub pictures: Vec<RgbImage>,

@@ -4,14 +4,14 @@ use std::fmt;
 
 use serde::Serialize;
 
-use super::options::Job;
+use super::options::AcceptOptions;
 use crate::detect::{self, Board, Precision, Trial};
 use crate::table::{columns, counted, figure};
 use crate::types::{Name, Size};
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
-enum Outcome {
+enum CheckOutcome {
     Passed,
     Failed,
     /// It is not there, or does not apply.
@@ -19,26 +19,26 @@ enum Outcome {
 }
 
 #[derive(Serialize)]
-pub struct Verdict {
-    outcome: Outcome,
+pub struct CheckResult {
+    outcome: CheckOutcome,
     why: Option<String>,
 }
 
-impl Verdict {
+impl CheckResult {
     pub fn passed() -> Self {
-        Self { outcome: Outcome::Passed, why: None }
+        Self { outcome: CheckOutcome::Passed, why: None }
     }
 
     pub fn failed(why: String) -> Self {
-        Self { outcome: Outcome::Failed, why: Some(without_home(why)) }
+        Self { outcome: CheckOutcome::Failed, why: Some(without_home(why)) }
     }
 
     pub fn skipped(why: String) -> Self {
-        Self { outcome: Outcome::Skipped, why: Some(without_home(why)) }
+        Self { outcome: CheckOutcome::Skipped, why: Some(without_home(why)) }
     }
 
     pub fn is_failure(&self) -> bool {
-        self.outcome == Outcome::Failed
+        self.outcome == CheckOutcome::Failed
     }
 }
 
@@ -47,12 +47,12 @@ fn without_home(text: String) -> String {
     home.map_or(text.clone(), |home| text.replace(&format!("{}/", home.display()), "~/"))
 }
 
-impl fmt::Display for Verdict {
+impl fmt::Display for CheckResult {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self.outcome {
-            Outcome::Passed => "passed",
-            Outcome::Failed => "FAILED",
-            Outcome::Skipped => "skipped",
+            CheckOutcome::Passed => "passed",
+            CheckOutcome::Failed => "FAILED",
+            CheckOutcome::Skipped => "skipped",
         })
     }
 }
@@ -63,7 +63,7 @@ pub struct DetectorRow {
     pub runtime: Option<&'static str>,
     pub precision: Option<Precision>,
     #[serde(flatten)]
-    pub verdict: Verdict,
+    pub verdict: CheckResult,
     #[serde(flatten)]
     pub trial: Option<Trial>,
 }
@@ -103,7 +103,7 @@ pub struct DecoderRow {
     pub profile: String,
     pub codec: String,
     #[serde(flatten)]
-    pub verdict: Verdict,
+    pub verdict: CheckResult,
     #[serde(flatten)]
     pub decoding: Option<Decoding>,
 }
@@ -122,7 +122,7 @@ impl DecoderRow {
 }
 
 #[derive(Serialize)]
-pub struct Report {
+pub struct AcceptReport {
     version: &'static str,
     passed: bool,
     system: String,
@@ -145,8 +145,8 @@ fn system() -> String {
     format!("{}, {}", name.trim_matches('"'), std::env::consts::ARCH)
 }
 
-impl Report {
-    pub(super) fn new(job: &Job, detectors: Vec<DetectorRow>, mut decoders: Vec<DecoderRow>) -> Self {
+impl AcceptReport {
+    pub(super) fn new(options: &AcceptOptions, detectors: Vec<DetectorRow>, mut decoders: Vec<DecoderRow>) -> Self {
         decoders.iter_mut().for_each(|row| row.profile = without_home(row.profile.clone()));
         let runtimes = detect::runtimes().into_iter().filter_map(|it| Some(format!("{} {}", it.name, it.version?)));
         let report = Self {
@@ -157,17 +157,17 @@ impl Report {
             processor: detect::processor().name,
             gpus: detect::gpus(),
             runtimes: runtimes.chain(detect::tensorrt_version()).collect(),
-            model: job.request.model.name.clone(),
-            size: job.request.size,
-            threads: job.request.threads,
-            pictures: job.pictures.len(),
+            model: options.request.model.name.clone(),
+            size: options.request.size,
+            threads: options.request.threads,
+            pictures: options.pictures.len(),
             detectors,
             decoders,
         };
         Self { passed: report.failures() == 0, ..report }
     }
 
-    fn verdicts(&self) -> impl Iterator<Item = (String, &Verdict)> {
+    fn verdicts(&self) -> impl Iterator<Item = (String, &CheckResult)> {
         let detectors = self.detectors.iter().map(|row| (row.title(), &row.verdict));
         detectors.chain(self.decoders.iter().map(|row| (row.title(), &row.verdict)))
     }
@@ -177,7 +177,7 @@ impl Report {
     }
 }
 
-impl fmt::Display for Report {
+impl fmt::Display for AcceptReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "watchpost {} acceptance: {}\n", self.version, if self.passed { "passed" } else { "FAILED" })?;
         writeln!(f, "system     {}", self.system)?;

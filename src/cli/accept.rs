@@ -6,14 +6,14 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
-use crate::accept::{self, Job};
+use crate::accept::{self, AcceptOptions};
 use crate::cli::output;
 use crate::detect::{Precision, Request};
 use crate::model::{self, Device};
 use crate::table::counted;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct AcceptArgs {
     /// Photographs, or folders of them, on which boxes are compared too
     #[arg(value_name = "PICTURES")]
     pictures: Vec<PathBuf>,
@@ -53,7 +53,7 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
     seconds.map(Duration::from_secs_f64).ok_or("give a number from 0.1 to 600")
 }
 
-pub fn run(args: Args) -> Result<()> {
+pub fn run(args: AcceptArgs) -> Result<()> {
     let pictures = accept::read_pictures(&args.pictures)?;
     let cores = crate::resources::allowed_cores().min(num_cpus::get_physical());
     let request = Request {
@@ -63,7 +63,7 @@ pub fn run(args: Args) -> Result<()> {
         size: args.size,
         ..Request::new(model::resolve(args.model.as_deref(), &BTreeMap::new())?)
     };
-    let report = accept::run(&Job {
+    let report = accept::run(&AcceptOptions {
         request,
         pictures,
         length: args.seconds,

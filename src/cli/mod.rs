@@ -33,13 +33,13 @@ struct Cli {
 enum Command {
     #[cfg(feature = "video")]
     #[command(flatten)]
-    Video(video::Command),
+    Video(video::VideoCommand),
     /// Check and time every device and decoder of this machine, and print a report to share
-    Accept(accept::Args),
+    Accept(accept::AcceptArgs),
     /// List, fetch and inspect models
-    Models(models::Args),
+    Models(models::ModelsArgs),
     /// Install the inference libraries
-    Runtime(runtime::Args),
+    Runtime(runtime::RuntimeArgs),
     /// Print a shell's completion script
     Completions(manual::CompletionsArgs),
     /// Print the man page

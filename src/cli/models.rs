@@ -9,19 +9,19 @@ use serde::Serialize;
 use serde_json::json;
 
 use crate::detect;
-use crate::model::{DEFAULT_MODEL, Store, registry};
+use crate::model::{DEFAULT_MODEL, ModelStore, registry};
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct ModelsArgs {
     #[command(subcommand)]
-    command: Command,
+    command: ModelsCommand,
     /// Print JSON
     #[arg(long, global = true)]
     json: bool,
 }
 
 #[derive(clap::Subcommand)]
-enum Command {
+enum ModelsCommand {
     /// Show the models that can be named, their licences, and which are downloaded
     List,
     /// Download and verify models, and print their paths
@@ -37,13 +37,13 @@ enum Command {
     },
 }
 
-pub fn run(args: Args) -> Result<()> {
-    let store = Store::from_environment();
+pub fn run(args: ModelsArgs) -> Result<()> {
+    let store = ModelStore::from_environment();
     match args.command {
-        Command::List if args.json => list_json(&store),
-        Command::List => list(&store),
-        Command::Fetch { names } => fetch(&store, &names, args.json),
-        Command::Inspect { model } => {
+        ModelsCommand::List if args.json => list_json(&store),
+        ModelsCommand::List => list(&store),
+        ModelsCommand::Fetch { names } => fetch(&store, &names, args.json),
+        ModelsCommand::Inspect { model } => {
             let inspection = detect::inspect(&store.resolve(Some(&model), &BTreeMap::new())?)?;
             if args.json {
                 return print_json(&inspection);
@@ -53,7 +53,7 @@ pub fn run(args: Args) -> Result<()> {
     }
 }
 
-fn list(store: &Store) -> Result<()> {
+fn list(store: &ModelStore) -> Result<()> {
     let mut out = stdout().lock();
     let mut row = |name: &str, licence: &str, size: &str, here: &str, about: &str| {
         writeln!(out, "{name:<18} {licence:<11} {size:>10}  {here:<11} {about}")
@@ -73,7 +73,7 @@ fn list(store: &Store) -> Result<()> {
     Ok(())
 }
 
-fn list_json(store: &Store) -> Result<()> {
+fn list_json(store: &ModelStore) -> Result<()> {
     let entries = registry().iter().map(|model| {
         let mut entry = json!(model);
         entry["labels"] = json!(model.classes());
@@ -85,7 +85,7 @@ fn list_json(store: &Store) -> Result<()> {
     print_json(&entries.collect::<Vec<_>>())
 }
 
-fn fetch(store: &Store, names: &[String], as_json: bool) -> Result<()> {
+fn fetch(store: &ModelStore, names: &[String], as_json: bool) -> Result<()> {
     let mut fetched = Vec::new();
     for name in names {
         let file = store.resolve(Some(name), &BTreeMap::new())?;

@@ -6,13 +6,13 @@ use crate::detect::Flavour;
 use crate::paths;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct RuntimeArgs {
     #[command(subcommand)]
-    command: Command,
+    command: RuntimeCommand,
 }
 
 #[derive(clap::Subcommand)]
-enum Command {
+enum RuntimeCommand {
     /// Fetch the pinned inference libraries with pip; does nothing if they are in place
     Install {
         #[arg(value_enum, default_value_t)]
@@ -26,8 +26,8 @@ enum Command {
     },
 }
 
-pub fn run(args: Args) -> Result<()> {
-    let Command::Install { flavour, force, system } = args.command;
+pub fn run(args: RuntimeArgs) -> Result<()> {
+    let RuntimeCommand::Install { flavour, force, system } = args.command;
     let folder = if system { paths::SYSTEM_RUNTIME_DIR.into() } else { paths::runtime_dir() };
     if !force && flavour.is_installed(&folder) {
         tracing::info!("the inference libraries in {} are up to date", folder.display());

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::ingest::{self, Source, Transport};
 use crate::prepare::{self, Mode};
-use crate::rules::{Filter, LabelLimits, LineSettings, ZoneSettings};
+use crate::rules::{BoxFilter, LabelLimits, LineSettings, ZoneSettings};
 use crate::track;
 use crate::types::{Name, Polygon, Secret, Span};
 
@@ -128,8 +128,8 @@ impl Default for CameraConfig {
 impl CameraConfig {
     /// How to read this camera. `None` without a `url`.
     #[doc(hidden)]
-    pub fn ingest(&self) -> Option<ingest::Settings> {
-        Some(ingest::Settings {
+    pub fn ingest(&self) -> Option<ingest::SourceSettings> {
+        Some(ingest::SourceSettings {
             source: self.url.clone()?,
             username: self.username.clone(),
             password: self.password.clone(),
@@ -145,8 +145,8 @@ impl CameraConfig {
     }
 
     /// As [`Self::ingest`], with a file played once and as fast as it goes.
-    pub(crate) fn ingest_once(&self) -> Option<ingest::Settings> {
-        Some(ingest::Settings { paced: false, repeat: false, ..self.ingest()? })
+    pub(crate) fn ingest_once(&self) -> Option<ingest::SourceSettings> {
+        Some(ingest::SourceSettings { paced: false, repeat: false, ..self.ingest()? })
     }
 
     pub(crate) fn gate(&self) -> prepare::Settings {
@@ -160,8 +160,8 @@ impl CameraConfig {
         }
     }
 
-    pub(crate) fn filter(&self) -> Filter<'_> {
-        Filter {
+    pub(crate) fn filter(&self) -> BoxFilter<'_> {
+        BoxFilter {
             labels: self.labels.as_deref(),
             confidence: self.confidence,
             limits: &self.filters,
@@ -169,7 +169,7 @@ impl CameraConfig {
         }
     }
 
-    pub(crate) fn tracking(&self) -> track::Settings {
-        track::Settings { lost_after: self.lost_after.0, stationary_after: self.stationary_after.0 }
+    pub(crate) fn tracking(&self) -> track::TrackerSettings {
+        track::TrackerSettings { lost_after: self.lost_after.0, stationary_after: self.stationary_after.0 }
     }
 }

@@ -21,14 +21,14 @@ use crate::types::{Name, Polygon};
 /// What is drawn on a camera's picture.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Shapes {
+pub struct CameraShapes {
     pub zones: BTreeMap<Name, ZoneSettings>,
     pub lines: BTreeMap<Name, LineSettings>,
     pub motion_masks: Vec<Polygon>,
     pub object_masks: Vec<Polygon>,
 }
 
-impl Shapes {
+impl CameraShapes {
     pub fn of(camera: &CameraConfig) -> Self {
         let CameraConfig { zones, lines, motion_masks, object_masks, .. } = camera.clone();
         Self { zones, lines, motion_masks, object_masks }
@@ -63,18 +63,18 @@ pub struct ConfigFile {
 
 impl ConfigFile {
     /// A camera's shapes as the file has them now, and the revision that [`Self::save`] wants.
-    pub fn shapes(&self, camera: &str) -> Result<(Shapes, String), EditError> {
+    pub fn shapes(&self, camera: &str) -> Result<(CameraShapes, String), EditError> {
         let bytes = self.read()?;
-        Ok((Shapes::of(&self.camera(&bytes, camera)?), revision(&bytes)))
+        Ok((CameraShapes::of(&self.camera(&bytes, camera)?), revision(&bytes)))
     }
 
     /// Whether [`Self::save`] would take these shapes.
-    pub fn check(&self, camera: &str, shapes: &Shapes) -> Result<(), EditError> {
+    pub fn check(&self, camera: &str, shapes: &CameraShapes) -> Result<(), EditError> {
         self.edited(&self.read()?, camera, shapes).map(drop)
     }
 
     /// Returns the new revision.
-    pub fn save(&self, camera: &str, shapes: &Shapes, loaded: &str) -> Result<String, EditError> {
+    pub fn save(&self, camera: &str, shapes: &CameraShapes, loaded: &str) -> Result<String, EditError> {
         static SAVING: Mutex<()> = Mutex::new(());
         let _saving = SAVING.lock();
         let before = self.read()?;
@@ -105,12 +105,12 @@ impl ConfigFile {
         self.parse(bytes).map_err(broken)?.cameras.remove(name).ok_or_else(gone)
     }
 
-    fn edited(&self, bytes: &[u8], camera: &str, shapes: &Shapes) -> Result<Vec<u8>, EditError> {
+    fn edited(&self, bytes: &[u8], camera: &str, shapes: &CameraShapes) -> Result<Vec<u8>, EditError> {
         // The file expands ${NAME}, so a label or its error would show the service's environment.
         if json!(shapes).to_string().contains("${") {
             return Err(EditError::Invalid("names and labels cannot hold \"${\"".into()));
         }
-        let old = Shapes::of(&self.camera(bytes, camera)?);
+        let old = CameraShapes::of(&self.camera(bytes, camera)?);
         let by_hand = || EditError::File("the config file's layout cannot be edited safely; paste the TOML".into());
         let before = text::decode(bytes).map_err(EditError::File)?;
         let mut document: DocumentMut = before.parse().map_err(|_| by_hand())?;
@@ -122,7 +122,7 @@ impl ConfigFile {
             let problems = error.problems.iter().take(5).map(|problem| format!("{}: {}", problem.key, problem.message));
             EditError::Invalid(problems.collect::<Vec<_>>().join("\n"))
         })?;
-        let as_asked = config.cameras.get(camera).is_some_and(|camera| Shapes::of(camera) == *shapes);
+        let as_asked = config.cameras.get(camera).is_some_and(|camera| CameraShapes::of(camera) == *shapes);
         if as_asked { Ok(after) } else { Err(by_hand()) }
     }
 
@@ -162,7 +162,7 @@ fn implicit_table() -> Item {
     Item::Table(table)
 }
 
-fn change(camera: &mut Item, old: &Shapes, new: &Shapes) {
+fn change(camera: &mut Item, old: &CameraShapes, new: &CameraShapes) {
     if let Some(table) = camera.as_table_like_mut() {
         let (mut old, new) = (json!(old), json!(new));
         for key in ["zones", "lines"] {

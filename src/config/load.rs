@@ -8,8 +8,8 @@ use serde::de::DeserializeOwned;
 use serde::de::value::MapDeserializer;
 use serde_json::{Map, Value};
 
-use super::problem::{ConfigError, Findings, KeyPath, Problem, Step, suggest};
-use super::section::{Reader, entries};
+use super::problem::{ConfigError, Findings, KeyPath, KeyStep, Problem, suggest};
+use super::section::{SectionReader, entries};
 use super::text::{self, Parsed};
 use super::{CameraConfig, Config, Overrides, check};
 use crate::model;
@@ -52,8 +52,12 @@ impl Config {
         let text = text::decode(bytes).map_err(|cause| refuse(ConfigError::usage("", cause).problems))?;
         let parsed = Parsed::new(&text).map_err(|problem| refuse(vec![problem]))?;
         let absolute = std::path::absolute(path).unwrap_or_default();
-        let mut reader =
-            Reader { folder: absolute.parent().unwrap_or(&absolute), variable, file, findings: Findings::default() };
+        let mut reader = SectionReader {
+            folder: absolute.parent().unwrap_or(&absolute),
+            variable,
+            file,
+            findings: Findings::default(),
+        };
         let mut root = parsed.values(&mut reader.findings);
         let mut config = Config::default();
         if reader.is_within_limits(&root) {
@@ -98,24 +102,24 @@ impl Config {
 /// A camera's key that came from a flag or from `[defaults]` is reported there, once.
 fn place(mut path: KeyPath, message: String, parsed: &Parsed, overrides: &Overrides) -> Problem {
     let key = match &path.0[..] {
-        [Step::Key(section), Step::Key(_), Step::Key(key)] if section == "cameras" => key.as_str(),
-        [Step::Key(section), Step::Key(key)] if section == "defaults" => key.as_str(),
+        [KeyStep::Key(section), KeyStep::Key(_), KeyStep::Key(key)] if section == "cameras" => key.as_str(),
+        [KeyStep::Key(section), KeyStep::Key(key)] if section == "defaults" => key.as_str(),
         _ => "",
     };
     if overrides.names(key, &message) {
         return Problem { line: None, key: format!("--{key}"), message, excerpt: None };
     }
-    if let [Step::Key(section), Step::Key(camera), Step::Key(key), ..] = &path.0[..]
+    if let [KeyStep::Key(section), KeyStep::Key(camera), KeyStep::Key(key), ..] = &path.0[..]
         && section == "cameras"
         && !parsed.has(&[section, camera, key])
         && parsed.has(&["defaults", key])
     {
-        path.0.splice(..2, [Step::Key("defaults".into())]);
+        path.0.splice(..2, [KeyStep::Key("defaults".into())]);
     }
     parsed.locate(&path, message)
 }
 
-impl Reader<'_> {
+impl SectionReader<'_> {
     fn is_within_limits(&mut self, root: &Map<String, Value>) -> bool {
         let count = |key| entries(root.get(key));
         let too_many = MOST_ENTRIES.into_iter().filter(|&(key, limit)| count(key) > limit);

@@ -16,7 +16,7 @@ mod watch;
 
 pub use camera::CameraConfig;
 #[doc(hidden)]
-pub use edit::{ConfigFile, EditError, Shapes};
+pub use edit::{CameraShapes, ConfigFile, EditError};
 pub use overrides::Overrides;
 pub use problem::{ConfigError, Problem};
 pub use root::{Config, HttpConfig, NodeConfig, SnapshotConfig};

@@ -6,21 +6,21 @@ use crate::spelling::did_you_mean;
 
 /// One step of a key's path: `cameras.gate.fps`, `webhooks[0].url`.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Step {
+pub(super) enum KeyStep {
     Key(String),
     Index(usize),
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct KeyPath(pub Vec<Step>);
+pub(super) struct KeyPath(pub Vec<KeyStep>);
 
 impl KeyPath {
     pub fn key(&self, key: &str) -> Self {
-        Self([&self.0[..], &[Step::Key(key.into())]].concat())
+        Self([&self.0[..], &[KeyStep::Key(key.into())]].concat())
     }
 
     pub fn index(&self, index: usize) -> Self {
-        Self([&self.0[..], &[Step::Index(index)]].concat())
+        Self([&self.0[..], &[KeyStep::Index(index)]].concat())
     }
 }
 
@@ -29,9 +29,9 @@ impl std::fmt::Display for KeyPath {
         for (position, step) in self.0.iter().enumerate() {
             let dot = if position == 0 { "" } else { "." };
             match step {
-                Step::Key(key) if (1..=100).contains(&key.len()) && is_bare(key) => write!(f, "{dot}{key}")?,
-                Step::Key(key) => write!(f, "{dot}{}", quoted(key))?,
-                Step::Index(index) => write!(f, "[{index}]")?,
+                KeyStep::Key(key) if (1..=100).contains(&key.len()) && is_bare(key) => write!(f, "{dot}{key}")?,
+                KeyStep::Key(key) => write!(f, "{dot}{}", quoted(key))?,
+                KeyStep::Index(index) => write!(f, "[{index}]")?,
             }
         }
         Ok(())

@@ -18,7 +18,7 @@ const SECRET_FILE_KEYS: [&str; 3] = ["password_file", "secret_file", "token_file
 /// Keys whose values mean the same in any letter case.
 const WORD_KEYS: [&str; 7] = ["gate", "device", "devices", "precision", "transport", "layout", "send"];
 
-pub(super) struct Reader<'a> {
+pub(super) struct SectionReader<'a> {
     /// Paths are relative to this.
     pub folder: &'a Path,
     pub variable: &'a dyn Fn(&str) -> Option<String>,
@@ -26,7 +26,7 @@ pub(super) struct Reader<'a> {
     pub findings: Findings,
 }
 
-impl Reader<'_> {
+impl SectionReader<'_> {
     /// Reads `value`, and leaves in it only the keys that were good.
     pub fn section<T: DeserializeOwned>(&mut self, value: &mut Value, path: &KeyPath) -> Option<T> {
         if !value.is_object() {

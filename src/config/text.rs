@@ -6,7 +6,7 @@ use std::path::Path;
 use serde_json::{Map, Value};
 use toml_edit::{Document, Item, Key};
 
-use super::problem::{Findings, KeyPath, Problem, Step};
+use super::problem::{Findings, KeyPath, KeyStep, Problem};
 
 const LARGEST_FILE: usize = 8 << 20;
 /// The deepest value of a valid file, a corner's x in a camera's zone, is at level 7.
@@ -114,8 +114,8 @@ impl<'a> Parsed<'a> {
         let (mut item, mut span) = (self.document.as_item(), None);
         for step in &path.0 {
             let (next, key_span) = match step {
-                Step::Key(key) => typed_key(item, key).map_or((None, None), |(key, next)| (Some(next), key.span())),
-                Step::Index(index) => (item.get(*index), None),
+                KeyStep::Key(key) => typed_key(item, key).map_or((None, None), |(key, next)| (Some(next), key.span())),
+                KeyStep::Index(index) => (item.get(*index), None),
             };
             let Some(next) = next else { break };
             (item, span) = (next, key_span.or(next.span()).or(span));

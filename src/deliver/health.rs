@@ -9,11 +9,11 @@ use super::{SinkKind, SinkStatus};
 use crate::telemetry::Repeats;
 
 pub struct Health {
-    state: Mutex<State>,
+    state: Mutex<HealthState>,
     hurry: Notify,
 }
 
-struct State {
+struct HealthState {
     status: SinkStatus,
     failures: u64,
     /// The log's last word on this sink is a failure, so a recovery is news.
@@ -34,7 +34,7 @@ impl Health {
             rejected: 0,
             last_error: None,
         };
-        let state = State {
+        let state = HealthState {
             status,
             failures: 0,
             logged_as_down: kind == SinkKind::Mqtt,

@@ -18,7 +18,7 @@ pub(super) fn discovery_topic(id: &str) -> String {
 }
 
 /// A camera as Home Assistant shows it.
-pub struct Device {
+pub struct CameraDevice {
     pub id: String,
     camera: String,
     prefix: String,
@@ -44,7 +44,7 @@ fn quoted(name: &str) -> Value {
     name.into()
 }
 
-impl Device {
+impl CameraDevice {
     pub fn new(prefix: &str, node: &str, camera: &str) -> Self {
         let mut device = Self {
             id: device_id(prefix, camera),
@@ -161,16 +161,16 @@ mod tests {
     fn ids_are_safe_and_differ_for_names_that_look_alike() {
         let long = "x".repeat(99);
         let names = ["a b", "a_b", "A b", "a/b", "門", "庭", &format!("{long}1"), &format!("{long}2")];
-        let mut ids: BTreeSet<_> = names.iter().map(|name| Device::new("watchpost", "shed", name).id).collect();
-        ids.insert(Device::new("other", "shed", "a b").id);
+        let mut ids: BTreeSet<_> = names.iter().map(|name| CameraDevice::new("watchpost", "shed", name).id).collect();
+        ids.insert(CameraDevice::new("other", "shed", "a b").id);
         assert_eq!(ids.len(), names.len() + 1);
         assert!(ids.iter().all(|id| id.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')));
-        assert!(ids.contains(&Device::new("watchpost", "barn", "a b").id));
+        assert!(ids.contains(&CameraDevice::new("watchpost", "barn", "a b").id));
     }
 
     #[test]
     fn a_name_cannot_break_out_of_its_template() {
-        let mut device = Device::new("watchpost", "shed", "gate");
+        let mut device = CameraDevice::new("watchpost", "shed", "gate");
         device.add_zone(r#"a" }}\"#);
         let last = device.components.values().next_back().unwrap();
         assert_eq!(last["value_template"], r#"{{ value_json.zones.get("a\" }}\\", 0) }}"#);

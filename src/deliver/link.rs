@@ -5,13 +5,13 @@ use std::sync::atomic::AtomicBool;
 
 use tokio::sync::Notify;
 
-use super::fresh::Fresh;
+use super::detection_queue::DetectionQueue;
 use super::health::Health;
 
 pub struct Link {
     pub health: Arc<Health>,
-    pub fresh: Fresh,
-    /// A detection message has left `fresh` and awaits its answer.
+    pub detections: DetectionQueue,
+    /// A detection message has left `detections` and awaits its answer.
     pub posting: AtomicBool,
     pub stop: Notify,
 }

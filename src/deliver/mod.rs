@@ -3,7 +3,7 @@
 //! Events go through the outbox, which each sink reads at its own pace. Detections go through a short queue
 //! per sink. A caller only ever appends to a queue in memory.
 
-mod fresh;
+mod detection_queue;
 mod health;
 mod home_assistant;
 mod link;
@@ -11,12 +11,12 @@ mod mqtt;
 mod outbox;
 mod settings;
 mod sink;
+mod sink_check;
 mod status;
 mod stdout;
 mod switch;
 mod tls;
 mod topic;
-mod trial;
 mod webhook;
 
 use std::sync::Arc;
@@ -26,13 +26,13 @@ use crossbeam_channel::{Receiver, Sender};
 use parking_lot::{Mutex, RwLock};
 use tokio::runtime::Handle;
 
-pub use home_assistant::{Device, Platforms, device_id};
+pub use home_assistant::{CameraDevice, Platforms, device_id};
 pub use mqtt::default_client_id;
 pub use settings::{MqttSettings, OutboxSettings, Settings, Stream, WebhookSettings};
+pub use sink_check::{SinkCheck, try_sinks};
 pub use status::{DeliveryStatus, OutboxStatus, SinkKind, SinkStatus};
 pub use switch::{Switch, on_or_off};
 pub use topic::{CameraTopic, topic_segment};
-pub use trial::{Trial, try_sinks};
 
 use crate::types::{DetectionMessage, Event};
 use mqtt::{Key, OFFLINE, ONLINE, Retained};
@@ -161,7 +161,7 @@ impl Delivery {
         self.retained.set(Key::Camera(camera.into(), subtopic), payload);
     }
 
-    /// Keeps a [`Device`]'s discovery payload; an empty one removes the device.
+    /// Keeps a [`CameraDevice`]'s discovery payload; an empty one removes the device.
     pub fn retain_device(&self, id: &str, payload: Vec<u8>) {
         self.retained.set(Key::Device(id.into()), payload);
     }

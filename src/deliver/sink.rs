@@ -9,7 +9,7 @@ use crossbeam_channel::Sender;
 use sha2::{Digest, Sha256};
 use tokio::{runtime::Handle, sync::Notify, task::JoinHandle};
 
-use super::fresh::{Fresh, Message};
+use super::detection_queue::{DetectionQueue, QueuedMessage};
 use super::health::Health;
 use super::link::Link;
 use super::mqtt::{self, Mqtt, Retained};
@@ -77,8 +77,8 @@ impl Plan {
     pub async fn try_once(self, event: Option<&Event>) -> anyhow::Result<String> {
         let tls = &self.identity.tls;
         match &self.identity.target {
-            Target::Mqtt { settings, .. } => mqtt::visit(settings, tls, event).await,
-            Target::Webhook(settings) => Webhook::new(settings, tls)?.visit(event).await,
+            Target::Mqtt { settings, .. } => mqtt::check(settings, tls, event).await,
+            Target::Webhook(settings) => Webhook::new(settings, tls)?.check(event).await,
         }
     }
 
@@ -120,8 +120,12 @@ impl Plan {
         }
         let kind = if matches!(client, Client::Mqtt(_)) { SinkKind::Mqtt } else { SinkKind::Webhook };
         let health = Arc::new(Health::new(&identity.reader.name, kind));
-        let link =
-            Arc::new(Link { fresh: Fresh::new(health.clone()), health, posting: false.into(), stop: Notify::new() });
+        let link = Arc::new(Link {
+            detections: DetectionQueue::new(health.clone()),
+            health,
+            posting: false.into(),
+            stop: Notify::new(),
+        });
         let feed = outbox.feed(&identity.reader.key);
         let task = match client {
             Client::Mqtt(mqtt) => runtime.spawn(mqtt.run(link.clone(), feed, retained.clone(), switches.clone())),
@@ -138,12 +142,16 @@ impl Sink {
 
     pub fn offer(&self, camera: &Name, json: &Arc<str>) {
         if self.identity.sends(Stream::Detections) {
-            self.link.fresh.push(Message { camera: camera.clone(), json: json.clone(), queued: Instant::now() });
+            self.link.detections.push(QueuedMessage {
+                camera: camera.clone(),
+                json: json.clone(),
+                queued: Instant::now(),
+            });
         }
     }
 
     pub fn status(&self) -> SinkStatus {
-        self.link.fresh.drop_stale();
+        self.link.detections.drop_stale();
         let (backlog, evicted) = self.outbox.backlog_and_evicted(&self.identity.reader.key);
         let status = self.link.health.status();
         SinkStatus { backlog, dropped: status.dropped + evicted, ..status }
@@ -153,7 +161,8 @@ impl Sink {
     pub fn drain(&self) -> impl Fn() -> bool {
         let failures = self.link.health.failures();
         self.link.health.hurry();
-        let is_idle = || self.status().backlog == 0 && self.link.fresh.is_empty() && !self.link.posting.load(SeqCst);
+        let is_idle =
+            || self.status().backlog == 0 && self.link.detections.is_empty() && !self.link.posting.load(SeqCst);
         move || self.link.health.failures() > failures || is_idle()
     }
 

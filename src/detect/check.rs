@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::decode::Output;
 use super::{PADDING, Session};
-use crate::model::graph::dead_leaves;
+use crate::model::graph::synthetic_picture;
 use crate::resources::CpuClock;
 use crate::types::{Detection, Size};
 
@@ -34,7 +34,7 @@ pub enum Answer {
 
 impl Probe {
     pub fn new(canvas: Size) -> Self {
-        Self { canvas, picture: dead_leaves(canvas, UNSEEN) }
+        Self { canvas, picture: synthetic_picture(canvas, UNSEEN) }
     }
 
     /// Puts the picture last in a batch of `count`, behind blank ones, so that a mix-up in the batch shows.

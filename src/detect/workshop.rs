@@ -11,7 +11,7 @@ use super::decode::{Decoder, HeadDecoder};
 use super::runtime::{self, Board, Graph, Runtime, Target};
 use super::session::Variant;
 use super::{Input, Precision, Request};
-use crate::model::graph::{Calibration, Cut, Description, Dialect, Numbers, Onnx, adapt, dead_leaves};
+use crate::model::graph::{Calibration, Cut, Description, Dialect, Numbers, Onnx, adapt, synthetic_picture};
 use crate::model::{Device, Layout};
 use crate::types::Size;
 
@@ -236,7 +236,7 @@ impl<'a> Workshop<'a> {
         let program = runtime::compile(Graph::Encoded(bytes), &self.target(self.plain()?, Some(canvas), [1, 1]))?;
         let mut runner = program.runner()?;
         for seed in 0..CALIBRATION_PICTURES {
-            runner.pixels(canvas, 1)?.copy_from_slice(&dead_leaves(canvas, seed));
+            runner.pixels(canvas, 1)?.copy_from_slice(&synthetic_picture(canvas, seed));
             runner.run(&mut |outputs| {
                 outputs.iter().enumerate().for_each(|(at, output)| observer.see(at, output.dims, output.values));
                 Ok(())

@@ -11,7 +11,7 @@ use super::deployment::Deployment;
 use super::output::Output;
 use crate::config::{CameraConfig, Config};
 use crate::detect::Info;
-use crate::ingest::{Source, Stop, Stream};
+use crate::ingest::{Player, Source, Stop};
 use crate::types::{EndReason, Name};
 
 pub struct Analyzer {
@@ -43,7 +43,7 @@ impl Analyzer {
         let route = self.deployment.first_route(&config).context("no detector")?;
         let camera = Camera::new(name, &config, Admission::Blocking, output, Arc::default());
         camera.set_route(Some(route.clone()), 1.0);
-        let played = Stream::new(settings, camera.clone()).play(stop);
+        let played = Player::new(settings, camera.clone()).play(stop);
         camera.stopped("end of file", if stop.is_raised() { EndReason::Shutdown } else { EndReason::EndOfFile });
         camera.settle(Instant::now() + Duration::from_secs(3600));
         route.tier.forget(camera.id);

@@ -5,7 +5,7 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use super::camera::Camera;
-use crate::ingest::{self, Stop, Stream};
+use crate::ingest::{self, Player, Stop};
 use crate::types::EndReason;
 
 pub(super) const DISABLED: (&str, EndReason) = ("disabled", EndReason::CameraOffline);
@@ -30,14 +30,14 @@ impl Running {
 
 fn start_reading(
     camera: &Arc<Camera>,
-    settings: ingest::Settings,
+    settings: ingest::SourceSettings,
     delay: Duration,
 ) -> anyhow::Result<(Arc<Stop>, JoinHandle<()>)> {
     let (camera, stop) = (camera.clone(), Arc::new(Stop::default()));
     let raised = stop.clone();
     let thread = super::spawn("camera", move || {
         raised.wait(delay);
-        let mut stream = Stream::new(settings, camera.clone());
+        let mut stream = Player::new(settings, camera.clone());
         loop {
             match super::contained(|| {
                 Ok(stream.keep_playing(&raised, |failure, wait| camera.failed(failure, Some(wait))))

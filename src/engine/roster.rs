@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use super::saved::{Saved, StateFile};
 use crate::config::{CameraConfig, Config};
-use crate::deliver::{CameraTopic, Delivery, Device, device_id, on_or_off};
+use crate::deliver::{CameraDevice, CameraTopic, Delivery, device_id, on_or_off};
 use crate::telemetry::Repeats;
 use crate::types::{Counts, Name};
 
@@ -149,11 +149,11 @@ impl Roster {
     }
 }
 
-fn devices(config: &Config) -> BTreeMap<String, Device> {
+fn devices(config: &Config) -> BTreeMap<String, CameraDevice> {
     let Some(mqtt) = config.mqtt.as_ref().filter(|mqtt| mqtt.home_assistant) else { return BTreeMap::new() };
     let node = config.node_name();
     let describe = |(name, camera): (&Name, &CameraConfig)| {
-        let mut device = Device::new(mqtt.prefix(), &node, name);
+        let mut device = CameraDevice::new(mqtt.prefix(), &node, name);
         if camera.snapshots {
             device.add_snapshot();
         }

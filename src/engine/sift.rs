@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::scene::Look;
 use crate::config::CameraConfig;
 use crate::detect::nms;
-use crate::rules::Rejection;
+use crate::rules::RejectReason;
 use crate::track::Observation;
 use crate::types::{BBox, Detection, Name};
 
@@ -26,7 +26,7 @@ pub struct Rejected {
     pub score: f32,
     #[serde(rename = "box")]
     pub bbox: BBox,
-    pub reason: Rejection,
+    pub reason: RejectReason,
 }
 
 /// Returns the boxes for the tracker, best first, and those that were turned down.
@@ -67,7 +67,7 @@ pub(super) fn sift(sightings: &[Sighting], look: &Look, config: &CameraConfig) -
                 _ => other_rank < rank && own.bbox.iou(other.bbox) > iou.min(0.5),
             });
         let rejection = config.filter().rejection(&own.label, own.score, own.bbox, picture);
-        if outdone || rejection == Some(Rejection::Label) {
+        if outdone || rejection == Some(RejectReason::Label) {
             continue;
         }
         rejected.extend(rejection.map(|reason| Rejected {
@@ -76,7 +76,7 @@ pub(super) fn sift(sightings: &[Sighting], look: &Look, config: &CameraConfig) -
             bbox: own.bbox,
             reason,
         }));
-        if rejection.is_none_or(|reason| reason == Rejection::LowScore) {
+        if rejection.is_none_or(|reason| reason == RejectReason::LowScore) {
             kept.push(Observation { confident: rejection.is_none(), ..own.clone() });
         }
     }

@@ -10,12 +10,12 @@ use parking_lot::Mutex;
 use super::bitstream::{is_disposable, is_layered};
 use super::pixels::Mapped;
 use super::reconnect::Ages;
-use super::sampler::{Coded, Sampler, Stamp, Verdict};
-use super::{Cause, Codec, Facts, Failure, Listener, Settings};
+use super::sampler::{Coded, DecodeChoice, Sampler, Stamp};
+use super::{Cause, Codec, Facts, Failure, Listener, SourceSettings};
 use crate::types::{Frame, Size};
 
 #[derive(Default)]
-struct State {
+struct ConnectionState {
     facts: Facts,
     failure: Option<Failure>,
     last_data: Option<Instant>,
@@ -36,12 +36,12 @@ struct State {
 }
 
 pub(super) struct Connection {
-    pub settings: Settings,
+    pub settings: SourceSettings,
     started: Instant,
     sampler: Arc<Mutex<Sampler>>,
     /// Taken at the end, so that a pipeline still being torn down is no longer heard.
     listener: Mutex<Option<Arc<dyn Listener>>>,
-    state: Mutex<State>,
+    state: Mutex<ConnectionState>,
 }
 
 fn seconds(time: Option<gst::ClockTime>) -> Option<f64> {
@@ -49,7 +49,7 @@ fn seconds(time: Option<gst::ClockTime>) -> Option<f64> {
 }
 
 impl Connection {
-    pub fn new(settings: Settings, sampler: Arc<Mutex<Sampler>>, listener: Arc<dyn Listener>) -> Arc<Self> {
+    pub fn new(settings: SourceSettings, sampler: Arc<Mutex<Sampler>>, listener: Arc<dyn Listener>) -> Arc<Self> {
         let listener = Mutex::new(Some(listener));
         Arc::new(Self { settings, started: Instant::now(), sampler, listener, state: Mutex::default() })
     }
@@ -142,14 +142,14 @@ impl Connection {
         let disposable = !state.layered && state.facts.frames > 8 && is_disposable(codec, &bytes);
         let waited = state.arrival.map_or(Duration::ZERO, |arrival| now - arrival);
         let verdict = self.sampler.lock().coded(Coded { pts, keyframe, disposable, waited });
-        if keyframe && verdict != Verdict::Decode {
+        if keyframe && verdict != DecodeChoice::Decode {
             state.last_picture = Some(now);
         }
         drop(state);
-        if let Some(listener) = self.listener.lock().as_ref().filter(|_| verdict == Verdict::Shed) {
+        if let Some(listener) = self.listener.lock().as_ref().filter(|_| verdict == DecodeChoice::Shed) {
             listener.shed();
         }
-        verdict == Verdict::Decode
+        verdict == DecodeChoice::Decode
     }
 
     /// The decoder announces the size of the frames that follow.

@@ -9,13 +9,13 @@ use gstreamer_rtsp_server::gst_rtsp::ffi as rtsp_ffi;
 
 use super::connection::Connection;
 use super::elements;
-use super::settings::{Settings, Transport};
+use super::settings::{SourceSettings, Transport};
 use super::{Cause, Failure};
 use crate::types::{Secret, SecretUrl};
 
 pub(super) fn source(
     url: &SecretUrl,
-    settings: &Settings,
+    settings: &SourceSettings,
     connection: &Arc<Connection>,
 ) -> anyhow::Result<gst::Element> {
     let source = elements::element("rtspsrc")?;
@@ -75,7 +75,11 @@ fn log_in_once(source: &gst::Element, user: &str, password: Secret) {
     });
 }
 
-fn check_certificates(source: &gst::Element, settings: &Settings, connection: &Arc<Connection>) -> anyhow::Result<()> {
+fn check_certificates(
+    source: &gst::Element,
+    settings: &SourceSettings,
+    connection: &Arc<Connection>,
+) -> anyhow::Result<()> {
     anyhow::ensure!(gio::TlsBackend::default().supports_tls(), "rtsps:// needs TLS support; install glib-networking");
     if let Some(database) = settings.authorities()? {
         source.set_property("tls-database", database);

@@ -22,7 +22,7 @@ pub(super) struct Coded {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Verdict {
+pub(super) enum DecodeChoice {
     Decode,
     /// Sampling would not use it.
     Skip,
@@ -47,12 +47,12 @@ pub(super) struct Sampler {
     next_index: u64,
     epoch: u32,
     sampled_slot: Option<i64>,
-    link: Link,
+    connection: ConnectionTimes,
 }
 
-/// What holds for one connection only.
+/// Timestamps seen on the current connection. They start afresh at a reconnect.
 #[derive(Default)]
-struct Link {
+struct ConnectionTimes {
     last_pts: Option<f64>,
     /// Stream time minus timestamp.
     offset: Option<f64>,
@@ -70,7 +70,7 @@ struct Link {
 
 impl Sampler {
     pub fn new(fps: f64, live: bool) -> Self {
-        let link = Link::default();
+        let connection = ConnectionTimes::default();
         Self {
             fps,
             live,
@@ -80,7 +80,7 @@ impl Sampler {
             next_index: 0,
             epoch: 0,
             sampled_slot: None,
-            link,
+            connection,
         }
     }
 
@@ -97,11 +97,11 @@ impl Sampler {
 
     pub fn reconnected(&mut self) {
         self.new_epoch();
-        let link = std::mem::take(&mut self.link);
+        let connection = std::mem::take(&mut self.connection);
         // Frames left out at the very end count too.
-        self.next_index += link.left_out.len() as u64;
-        if let Some(offset) = link.offset.filter(|_| !self.live) {
-            self.time = link.left_out.iter().fold(self.time, |time, pts| time.max(pts + offset));
+        self.next_index += connection.left_out.len() as u64;
+        if let Some(offset) = connection.offset.filter(|_| !self.live) {
+            self.time = connection.left_out.iter().fold(self.time, |time, pts| time.max(pts + offset));
         }
     }
 
@@ -114,60 +114,61 @@ impl Sampler {
         ((time + ROUNDING) * self.fps).floor() as i64
     }
 
-    pub fn coded(&mut self, frame: Coded) -> Verdict {
-        let Some(pts) = frame.pts else { return Verdict::Decode };
-        let link = &mut self.link;
-        link.reorders |= link.last_coded_pts.replace(pts).is_some_and(|last| pts < last);
+    pub fn coded(&mut self, frame: Coded) -> DecodeChoice {
+        let Some(pts) = frame.pts else { return DecodeChoice::Decode };
+        let connection = &mut self.connection;
+        connection.reorders |= connection.last_coded_pts.replace(pts).is_some_and(|last| pts < last);
         if frame.keyframe {
             if let Some(gap) =
-                link.last_keyframe.replace(pts).map(|last| pts - last).filter(|gap| (0.0..600.0).contains(gap))
+                connection.last_keyframe.replace(pts).map(|last| pts - last).filter(|gap| (0.0..600.0).contains(gap))
             {
-                link.longest_keyframe_gap = Some(link.longest_keyframe_gap.unwrap_or(0.0).max(gap));
+                connection.longest_keyframe_gap = Some(connection.longest_keyframe_gap.unwrap_or(0.0).max(gap));
             }
-            (link.awaiting_keyframe, link.shedding) = (false, false);
+            (connection.awaiting_keyframe, connection.shedding) = (false, false);
         }
-        link.shedding |= frame.waited > LONGEST_BACKLOG;
-        let verdict = self.link.offset.map_or(Verdict::Decode, |offset| self.judge(frame, pts, offset));
-        let link = &mut self.link;
-        link.shedding &= verdict != Verdict::Decode;
-        if verdict == Verdict::Decode {
-            link.passed.push_back(pts);
-            if link.passed.len() > 16 {
-                link.passed.pop_front();
+        connection.shedding |= frame.waited > LONGEST_BACKLOG;
+        let verdict = self.connection.offset.map_or(DecodeChoice::Decode, |offset| self.judge(frame, pts, offset));
+        let connection = &mut self.connection;
+        connection.shedding &= verdict != DecodeChoice::Decode;
+        if verdict == DecodeChoice::Decode {
+            connection.passed.push_back(pts);
+            if connection.passed.len() > 16 {
+                connection.passed.pop_front();
             }
         } else {
-            link.left_out.push_back(pts);
-            if link.left_out.len() > 64 {
-                link.left_out.pop_front();
+            connection.left_out.push_back(pts);
+            if connection.left_out.len() > 64 {
+                connection.left_out.pop_front();
                 self.next_index += 1;
             }
         }
         verdict
     }
 
-    fn judge(&mut self, frame: Coded, pts: f64, offset: f64) -> Verdict {
+    fn judge(&mut self, frame: Coded, pts: f64, offset: f64) -> DecodeChoice {
         let slot = self.slot(pts + offset);
-        if self.link.shedding {
+        if self.connection.shedding {
             let missed = self.sampled_slot < Some(slot) && pts + offset - self.time < 600.0;
             self.sampled_slot = if missed { Some(slot) } else { self.sampled_slot };
-            return if missed { Verdict::Shed } else { Verdict::Skip };
+            return if missed { DecodeChoice::Shed } else { DecodeChoice::Skip };
         }
-        if self.link.awaiting_keyframe {
-            return Verdict::Skip;
+        if self.connection.awaiting_keyframe {
+            return DecodeChoice::Skip;
         }
-        let slot_taken = self.link.lagging_steps == 0
-            && self.link.passed.iter().any(|&other| other < pts && self.slot(other + offset) == slot);
+        let slot_taken = self.connection.lagging_steps == 0
+            && self.connection.passed.iter().any(|&other| other < pts && self.slot(other + offset) == slot);
         if !slot_taken || frame.disposable {
-            return if slot_taken { Verdict::Skip } else { Verdict::Decode };
+            return if slot_taken { DecodeChoice::Skip } else { DecodeChoice::Decode };
         }
         // Files stay exact. A live stream may lean on its keyframes' rhythm: a late one only delays a sample.
-        let (Some(keyframe), Some(gap)) = (self.link.last_keyframe, self.link.longest_keyframe_gap) else {
-            return Verdict::Decode;
+        let (Some(keyframe), Some(gap)) = (self.connection.last_keyframe, self.connection.longest_keyframe_gap) else {
+            return DecodeChoice::Decode;
         };
         let next_sample = (slot + 1) as f64 / self.fps;
         let keyframes_suffice = gap <= 1.0 / self.fps + ROUNDING || keyframe + gap + offset <= next_sample + ROUNDING;
-        self.link.awaiting_keyframe = self.live && !self.link.reorders && keyframes_suffice && pts < keyframe + gap;
-        if self.link.awaiting_keyframe { Verdict::Skip } else { Verdict::Decode }
+        self.connection.awaiting_keyframe =
+            self.live && !self.connection.reorders && keyframes_suffice && pts < keyframe + gap;
+        if self.connection.awaiting_keyframe { DecodeChoice::Skip } else { DecodeChoice::Decode }
     }
 
     /// Stamps a decoded frame if it is the first at or after a multiple of 1/fps.
@@ -175,13 +176,13 @@ impl Sampler {
         if let Some(last_arrival) = self.last_arrival.replace(arrived) {
             self.time += self.step(pts, arrived.saturating_duration_since(last_arrival).as_secs_f64());
         }
-        let link = &mut self.link;
+        let connection = &mut self.connection;
         // After a step back, the frames left out before it have all gone by.
-        let horizon = link.last_pts.filter(|last| pts < Some(*last)).unwrap_or(f64::INFINITY);
-        (link.last_pts, link.offset) = (pts, pts.map(|pts| self.time - pts));
-        let waiting = link.left_out.len();
-        link.left_out.retain(|&other| pts.is_some_and(|pts| other > pts && other < horizon));
-        let index = self.next_index + (waiting - link.left_out.len()) as u64;
+        let horizon = connection.last_pts.filter(|last| pts < Some(*last)).unwrap_or(f64::INFINITY);
+        (connection.last_pts, connection.offset) = (pts, pts.map(|pts| self.time - pts));
+        let waiting = connection.left_out.len();
+        connection.left_out.retain(|&other| pts.is_some_and(|pts| other > pts && other < horizon));
+        let index = self.next_index + (waiting - connection.left_out.len()) as u64;
         self.next_index = index + 1;
         let slot = Some(self.slot(self.time));
         (slot > self.sampled_slot).then(|| {
@@ -192,17 +193,17 @@ impl Sampler {
 
     fn step(&mut self, pts: Option<f64>, passed: f64) -> f64 {
         let fallback = if self.live { passed } else { self.last_step };
-        let Some(step) = pts.zip(self.link.last_pts).map(|(pts, last)| pts - last) else { return fallback };
+        let Some(step) = pts.zip(self.connection.last_pts).map(|(pts, last)| pts - last) else { return fallback };
         let longest = if self.live { passed + JUMP + LONGEST_BACKLOG.as_secs_f64() } else { 86_400.0 };
         if step < -JUMP || step > longest {
             self.epoch += 1;
-            self.link.last_keyframe = None;
+            self.connection.last_keyframe = None;
             return fallback;
         }
         // Some cameras stamp their declared rate on frames that they send far more slowly.
         let lagging = self.live && passed > 0.3 && step < passed / 2.0;
-        self.link.lagging_steps = if lagging { self.link.lagging_steps + 1 } else { 0 };
-        if step <= 0.0 || self.link.lagging_steps > 1 {
+        self.connection.lagging_steps = if lagging { self.connection.lagging_steps + 1 } else { 0 };
+        if step <= 0.0 || self.connection.lagging_steps > 1 {
             return fallback;
         }
         self.last_step = step;
@@ -219,7 +220,7 @@ mod tests {
         let (start, mut decoded, mut stamps) = (Instant::now(), 0, Vec::new());
         for (index, (pts, arrival)) in frames.enumerate() {
             let coded = Coded { pts: Some(pts), keyframe: index % gop == 0, disposable: false, waited: Duration::ZERO };
-            if sampler.coded(coded) == Verdict::Decode {
+            if sampler.coded(coded) == DecodeChoice::Decode {
                 decoded += 1;
                 stamps.extend(sampler.decoded(Some(pts), start + Duration::from_secs_f64(arrival)));
             }
@@ -281,7 +282,7 @@ mod tests {
                 })
             })
             .collect();
-        assert_eq!(verdicts.iter().filter(|verdict| **verdict == Verdict::Shed).count(), 5);
-        assert_eq!(verdicts.iter().position(|verdict| *verdict == Verdict::Decode), Some(10));
+        assert_eq!(verdicts.iter().filter(|verdict| **verdict == DecodeChoice::Shed).count(), 5);
+        assert_eq!(verdicts.iter().position(|verdict| *verdict == DecodeChoice::Decode), Some(10));
     }
 }

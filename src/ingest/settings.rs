@@ -23,7 +23,7 @@ pub enum Transport {
 
 /// Everything whose change needs a new connection.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Settings {
+pub struct SourceSettings {
     pub source: Source,
     pub username: Option<String>,
     pub password: Option<Secret>,
@@ -39,7 +39,7 @@ pub struct Settings {
     pub repeat: bool,
 }
 
-impl Settings {
+impl SourceSettings {
     /// The keys win over what the URL holds.
     pub(super) fn credentials(&self) -> Option<(String, Secret)> {
         let (user, password) = self.source.url().and_then(|url| url.credentials()).unzip();

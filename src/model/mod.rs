@@ -12,4 +12,4 @@ pub use labels::{COCO_GAPS, COCO_LABELS, UNUSED_LABEL};
 pub use registry::{DEFAULT_MODEL, FALLBACK_MODEL, Manifest, manifest, registry, unknown_model};
 pub use settings::{ModelSettings, is_path, known_labels};
 pub use source::{Device, Layout, ModelFile};
-pub use store::{Store, resolve};
+pub use store::{ModelStore, resolve};

@@ -20,17 +20,17 @@ const RETRY_DEFAULT_AFTER: Duration = Duration::from_secs(24 * 3600);
 ///
 /// It blocks, so it must not be called from async code.
 pub fn resolve(name: Option<&str>, custom: &BTreeMap<String, ModelSettings>) -> Result<ModelFile> {
-    Store::from_environment().resolve(name, custom)
+    ModelStore::from_environment().resolve(name, custom)
 }
 
 /// The downloaded models.
-pub struct Store {
+pub struct ModelStore {
     pub folder: PathBuf,
     /// A mirror that stands in for Hugging Face.
     pub hub: Option<String>,
 }
 
-impl Store {
+impl ModelStore {
     pub fn from_environment() -> Self {
         let hub = std::env::var("HF_ENDPOINT").ok().filter(|value| !value.is_empty());
         Self { folder: crate::paths::cache_dir().join("models"), hub }

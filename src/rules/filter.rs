@@ -25,7 +25,7 @@ pub struct LabelLimits {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Rejection {
+pub enum RejectReason {
     Label,
     Masked,
     TooSmall,
@@ -34,14 +34,14 @@ pub enum Rejection {
     LowScore,
 }
 
-pub struct Filter<'a> {
+pub struct BoxFilter<'a> {
     pub labels: Option<&'a [String]>,
     pub confidence: f64,
     pub limits: &'a BTreeMap<String, LabelLimits>,
     pub masks: &'a [Polygon],
 }
 
-impl Filter<'_> {
+impl BoxFilter<'_> {
     /// The least score that is of any use.
     pub fn floor(&self) -> f32 {
         self.limits.values().filter_map(|limits| limits.confidence).fold(self.confidence.min(WEAKEST), f64::min) as f32
@@ -51,7 +51,7 @@ impl Filter<'_> {
         self.labels.is_none_or(|labels| labels.iter().any(|wanted| same_label(wanted, label)))
     }
 
-    pub fn rejection(&self, label: &str, score: f32, bbox: BBox, picture: Size) -> Option<Rejection> {
+    pub fn rejection(&self, label: &str, score: f32, bbox: BBox, picture: Size) -> Option<RejectReason> {
         let limits = self
             .limits
             .iter()
@@ -61,11 +61,11 @@ impl Filter<'_> {
         let area = f64::from(bbox.area()) / picture.area() as f64;
         let foot = Point::new(bbox.foot().x, bbox.y2.min(picture.height as f32 - 0.5));
         match () {
-            () if !self.wants(label) => Some(Rejection::Label),
-            () if self.masks.iter().any(|mask| mask.contains(foot, picture)) => Some(Rejection::Masked),
-            () if area <= 0.0 || limits.min_area.is_some_and(|least| area < least) => Some(Rejection::TooSmall),
-            () if limits.max_area.is_some_and(|most| area > most) => Some(Rejection::TooLarge),
-            () if score < limits.confidence.unwrap_or(self.confidence) as f32 => Some(Rejection::LowScore),
+            () if !self.wants(label) => Some(RejectReason::Label),
+            () if self.masks.iter().any(|mask| mask.contains(foot, picture)) => Some(RejectReason::Masked),
+            () if area <= 0.0 || limits.min_area.is_some_and(|least| area < least) => Some(RejectReason::TooSmall),
+            () if limits.max_area.is_some_and(|most| area > most) => Some(RejectReason::TooLarge),
+            () if score < limits.confidence.unwrap_or(self.confidence) as f32 => Some(RejectReason::LowScore),
             () => None,
         }
     }

@@ -42,7 +42,7 @@ impl TryFrom<Vec<[f64; 2]>> for Ends {
     }
 }
 
-struct Passer {
+struct TrackAtLine {
     last: Point,
     /// The side on which it last stood clear of the line, as the direction in which it would cross from there.
     ready: Option<Direction>,
@@ -53,7 +53,7 @@ struct Passer {
 pub(super) struct Line {
     name: Name,
     settings: LineSettings,
-    passers: BTreeMap<u64, Passer>,
+    passers: BTreeMap<u64, TrackAtLine>,
     pub count: Crossings,
 }
 
@@ -82,7 +82,7 @@ impl Line {
         };
         let foot = presence.foot(picture);
         let first = presence.origin.unwrap_or(foot);
-        let passer = self.passers.entry(presence.subject.track).or_insert(Passer {
+        let passer = self.passers.entry(presence.subject.track).or_insert(TrackAtLine {
             last: first,
             ready: side(first),
             through: false,

@@ -9,7 +9,7 @@ mod zone;
 
 use std::collections::BTreeMap;
 
-pub use filter::{Filter, LabelLimits, Rejection};
+pub use filter::{BoxFilter, LabelLimits, RejectReason};
 pub use label::same_label;
 pub use line::LineSettings;
 pub use presence::Presence;

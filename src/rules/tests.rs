@@ -79,13 +79,13 @@ fn each_limit_rejects_with_its_reason() {
         serde_json::from_value(json!({"Car": {"confidence": 0.6, "min_area": 0.005, "max_area": 0.5}})).unwrap();
     let masks: Vec<_> = serde_json::from_value(json!([[[0, 0], [0.2, 0], [0.2, 1], [0, 1]]])).unwrap();
     let filter =
-        Filter { labels: Some(&["car".into(), "person".into()]), confidence: 0.35, limits: &limits, masks: &masks };
+        BoxFilter { labels: Some(&["car".into(), "person".into()]), confidence: 0.35, limits: &limits, masks: &masks };
     let judge =
         |label, score, x, side| filter.rejection(label, score, BBox::from_centre(x, 500.0, side, side), PICTURE);
     assert_eq!([judge("person", 0.4, 500.0, 10.0), judge("car", 0.7, 500.0, 100.0)], [None; 2]);
-    assert_eq!(judge("car", 0.4, 500.0, 100.0), Some(Rejection::LowScore));
-    assert_eq!(judge("car", 0.9, 500.0, 10.0), Some(Rejection::TooSmall));
-    assert_eq!(judge("car", 0.9, 500.0, 900.0), Some(Rejection::TooLarge));
-    assert_eq!(judge("person", 0.9, 100.0, 100.0), Some(Rejection::Masked));
-    assert_eq!(judge("dog", 0.9, 500.0, 100.0), Some(Rejection::Label));
+    assert_eq!(judge("car", 0.4, 500.0, 100.0), Some(RejectReason::LowScore));
+    assert_eq!(judge("car", 0.9, 500.0, 10.0), Some(RejectReason::TooSmall));
+    assert_eq!(judge("car", 0.9, 500.0, 900.0), Some(RejectReason::TooLarge));
+    assert_eq!(judge("person", 0.9, 100.0, 100.0), Some(RejectReason::Masked));
+    assert_eq!(judge("dog", 0.9, 500.0, 100.0), Some(RejectReason::Label));
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::types::{BBox, Name};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Settings {
+pub struct TrackerSettings {
     pub lost_after: Duration,
     pub stationary_after: Duration,
 }

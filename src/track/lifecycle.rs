@@ -1,8 +1,8 @@
 //! One track: tentative, confirmed, perhaps stationary or missing, and then over.
 
 use super::appearance::{Colours, Texture};
-use super::filter::Filter;
-use super::{Observation, Settings};
+use super::kalman::KalmanFilter;
+use super::{Observation, TrackerSettings};
 use crate::types::{BBox, EndReason, Name, Object, Picture, Point, Rect, Size, StreamTime, Subject};
 
 /// Summed scores that confirm a track: two clear sightings, or more doubtful ones.
@@ -25,7 +25,7 @@ const LEAST_UPDATE_INTERVAL: f32 = 5.0;
 pub struct Track {
     /// Given at confirmation.
     pub(super) id: Option<u64>,
-    pub(super) filter: Filter,
+    pub(super) filter: KalmanFilter,
     pub(super) colours: Colours,
     /// Where it was last seen.
     bbox: BBox,
@@ -58,7 +58,7 @@ impl Track {
     pub(super) fn new(seen: &Observation, colours: Colours, now: StreamTime) -> Self {
         Self {
             id: None,
-            filter: Filter::new(seen.bbox),
+            filter: KalmanFilter::new(seen.bbox),
             colours,
             bbox: seen.bbox,
             score: seen.score,
@@ -219,10 +219,10 @@ impl Track {
     }
 
     /// Called for every frame, examined or not, after any `found` or `not_found`.
-    pub(super) fn age(&mut self, settings: &Settings, now: StreamTime) {
+    pub(super) fn age(&mut self, settings: &TrackerSettings, now: StreamTime) {
         self.stationary |= self.missing.is_none() && now.since(self.anchor.1) >= settings.stationary_after;
         if self.stationary && !self.strayed {
-            self.filter = Filter::new(self.anchor.0);
+            self.filter = KalmanFilter::new(self.anchor.0);
             self.filter.rest();
         }
     }
@@ -232,7 +232,7 @@ impl Track {
     }
 
     /// Only a look that failed ends a track: a skipped frame is not a miss.
-    pub(super) fn end_reason(&self, settings: &Settings, picture: Size, now: StreamTime) -> Option<EndReason> {
+    pub(super) fn end_reason(&self, settings: &TrackerSettings, picture: Size, now: StreamTime) -> Option<EndReason> {
         let (since, misses) = self.missing?;
         let (frame, expected) = (Rect::whole(picture).bbox(), self.filter.bbox());
         let at_edge = self.bbox.nears_edge(picture) || expected.share_inside(frame) < 0.5;

@@ -2,11 +2,11 @@
 
 mod appearance;
 mod assign;
-mod filter;
 mod input;
+mod kalman;
 mod lifecycle;
 mod tracker;
 
-pub use input::{Observation, Settings};
+pub use input::{Observation, TrackerSettings};
 pub use lifecycle::Track;
 pub use tracker::{Change, Tracker};

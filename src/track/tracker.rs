@@ -2,7 +2,7 @@
 
 use super::appearance::Colours;
 use super::assign::{CONFIDENT_LIMIT, WEAK_LIMIT, best_pairs, cost};
-use super::{Observation, Settings, Track};
+use super::{Observation, Track, TrackerSettings};
 use crate::types::{BBox, EndReason, EventKind, Object, Picture, Size, StreamTime, Subject};
 
 /// Keeps the time per frame bounded in a cluttered scene. Further objects are listed, but not tracked.
@@ -35,7 +35,7 @@ impl Tracker {
         (picture, now): (&Picture, StreamTime),
         seen: &[Observation],
         looked_for: impl Fn(&Track, BBox) -> bool,
-        settings: &Settings,
+        settings: &TrackerSettings,
         mut next_id: impl FnMut() -> u64,
     ) -> Vec<Change> {
         let step = now.secs_since(std::mem::replace(&mut self.time, now));

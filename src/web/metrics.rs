@@ -14,7 +14,7 @@ type Labels = Vec<(&'static str, String)>;
 
 pub(super) fn render(status: Status) -> String {
     let mut registry = Registry::with_prefix("watchpost");
-    registry.register_collector(Box::new(Snapshot(status)));
+    registry.register_collector(Box::new(StatusCollector(status)));
     let mut text = String::new();
     // Writing to a string cannot fail.
     let _ = prometheus_client::encoding::text::encode(&mut text, &registry);
@@ -30,9 +30,9 @@ fn with(labels: &Labels, name: &'static str, value: impl ToString) -> Labels {
     labels.iter().cloned().chain([(name, value.to_string())]).collect()
 }
 
-struct Writer<'a>(DescriptorEncoder<'a>);
+struct MetricWriter<'a>(DescriptorEncoder<'a>);
 
-impl Writer<'_> {
+impl MetricWriter<'_> {
     fn counter<T: EncodeCounterValue>(
         &mut self,
         name: &str,
@@ -78,11 +78,11 @@ impl Writer<'_> {
 }
 
 #[derive(Debug)]
-struct Snapshot(Status);
+struct StatusCollector(Status);
 
-impl Collector for Snapshot {
+impl Collector for StatusCollector {
     fn encode(&self, encoder: DescriptorEncoder) -> Result {
-        let mut out = Writer(encoder);
+        let mut out = MetricWriter(encoder);
         out.single("ready", "Whether a detector serves.", self.0.ready.into())?;
         out.single(
             "degraded",
@@ -99,8 +99,8 @@ impl Collector for Snapshot {
     }
 }
 
-impl Snapshot {
-    fn cameras(&self, out: &mut Writer) -> Result {
+impl StatusCollector {
+    fn cameras(&self, out: &mut MetricWriter) -> Result {
         let all = || self.0.cameras.iter().map(|(name, camera)| (vec![("camera", name.to_string())], camera));
         let outcomes = all().flat_map(|(labels, camera)| {
             [("examined", camera.examined), ("skipped", camera.skipped), ("dropped", camera.dropped)]
@@ -146,7 +146,7 @@ impl Snapshot {
         )
     }
 
-    fn tiers(&self, out: &mut Writer) -> Result {
+    fn tiers(&self, out: &mut MetricWriter) -> Result {
         let all = || self.0.tiers.iter().map(|tier| (vec![("tier", tier.name.clone())], tier));
         out.gauge(
             "tier_up",
@@ -187,7 +187,7 @@ impl Snapshot {
         )
     }
 
-    fn routing(&self, out: &mut Writer) -> Result {
+    fn routing(&self, out: &mut MetricWriter) -> Result {
         let tiers = || self.0.tiers.iter().map(|tier| (vec![("tier", tier.name.clone())], tier));
         out.gauge(
             "tier_load",
@@ -239,7 +239,7 @@ impl Snapshot {
         out.histogram("stage_seconds", "Time in each stage.", names.into_iter().zip(&stages))
     }
 
-    fn sinks(&self, out: &mut Writer) -> Result {
+    fn sinks(&self, out: &mut MetricWriter) -> Result {
         let all = || self.0.delivery.sinks.iter().map(|sink| (vec![("sink", sink.name.clone())], sink));
         out.gauge(
             "sink_up",

@@ -8,13 +8,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::state::{Refusal, Web};
-use crate::config::{ConfigFile, EditError, Shapes};
+use crate::config::{CameraShapes, ConfigFile, EditError};
 use crate::engine::Service;
 
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct ShapesEdit {
     // Read in a second step, so that an error can name the key.
-    #[schemars(with = "Shapes")]
+    #[schemars(with = "CameraShapes")]
     shapes: Value,
     /// Saving needs the `revision` that came with the shapes.
     #[serde(default)]
@@ -23,7 +23,7 @@ pub(super) struct ShapesEdit {
 
 #[derive(Serialize, JsonSchema)]
 pub(super) struct CurrentShapes {
-    shapes: Shapes,
+    shapes: CameraShapes,
     toml: String,
     revision: Option<String>,
     /// Why they cannot be saved.
@@ -42,7 +42,7 @@ pub(super) struct SavedShapes {
 }
 
 impl ShapesEdit {
-    fn shapes(&self) -> Result<Shapes, Refusal> {
+    fn shapes(&self) -> Result<CameraShapes, Refusal> {
         serde_path_to_error::deserialize(&self.shapes).map_err(|error| EditError::Invalid(error.to_string()).into())
     }
 }

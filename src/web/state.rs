@@ -10,7 +10,7 @@ use axum::response::{IntoResponse, Response};
 use tokio::sync::Semaphore;
 
 use super::logins::Logins;
-use crate::config::Shapes;
+use crate::config::CameraShapes;
 use crate::engine::Service;
 
 const MOST_STREAMS: usize = 32;
@@ -56,9 +56,9 @@ impl Web {
     }
 
     /// The shapes that the camera runs with now.
-    pub fn shapes(&self, camera: &str) -> Result<Shapes, Refusal> {
+    pub fn shapes(&self, camera: &str) -> Result<CameraShapes, Refusal> {
         let unknown = || Refusal::new(StatusCode::NOT_FOUND, "there is no such camera");
-        self.service.config().cameras.get(camera).map(Shapes::of).ok_or_else(unknown)
+        self.service.config().cameras.get(camera).map(CameraShapes::of).ok_or_else(unknown)
     }
 }
 

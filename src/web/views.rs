@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::state::{Refusal, Web};
-use crate::config::Shapes;
+use crate::config::CameraShapes;
 use crate::engine::View;
 
 const CANVAS_QUALITY: u8 = 80;
@@ -28,7 +28,7 @@ pub(super) struct ViewResponse<'a> {
     #[serde(flatten)]
     #[schemars(with = "serde_json::Value")] // ENGINE_SCHEMA: View
     view: &'a View,
-    shapes: Shapes,
+    shapes: CameraShapes,
     /// In base64.
     jpeg: String,
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use watchpost::ingest::{Cause, Settings, Stop, Stream};
+use watchpost::ingest::{Cause, Player, SourceSettings, Stop};
 use watchpost::types::Size;
 
 use crate::support::camera::*;
@@ -261,7 +261,8 @@ fn footprint() -> [usize; 3] {
 fn churn(url: &str, count: usize) -> usize {
     let fruitful = AtomicUsize::new(0);
     side_by_side(0..10, |_| {
-        let mut stream = Stream::new(Settings { decoder: "software".into(), ..settings(url) }, Recording::new(5.0));
+        let mut stream =
+            Player::new(SourceSettings { decoder: "software".into(), ..settings(url) }, Recording::new(5.0));
         for _ in 0..count / 10 {
             stream.play(&Stop::default()).unwrap_err();
             fruitful.fetch_add((stream.facts().decoded > 0).into(), Relaxed);

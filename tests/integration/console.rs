@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader};
 use std::os::unix::fs::PermissionsExt;
 
 use serde_json::{Value, json};
-use watchpost::config::{ConfigFile, EditError, Overrides, Shapes};
+use watchpost::config::{CameraShapes, ConfigFile, EditError, Overrides};
 use watchpost::ingest::LoopbackCameras;
 use watchpost::web::{Audience, routes};
 
@@ -104,7 +104,7 @@ fn the_api_is_as_described_and_guarded() {
     assert_eq!(code("GET /api/status", "Host: rebound.example\r\n", ""), 403);
     assert_eq!(code("GET /healthz", "Host: rebound.example\r\n", ""), 200);
     assert_eq!(code("GET /api/status", "Origin: http://other.example\r\n", ""), 403);
-    let edit = json!({"shapes": Shapes::default(), "revision": ""}).to_string();
+    let edit = json!({"shapes": CameraShapes::default(), "revision": ""}).to_string();
     assert_eq!(code("PUT /api/cameras/file/shapes", JSON, &edit), 403);
     assert_eq!(code("POST /api/login", JSON, &" ".repeat((1 << 20) + 1)), 413);
 
@@ -136,7 +136,7 @@ fn the_api_is_as_described_and_guarded() {
 fn an_edit_keeps_the_rest_of_the_file_in_any_layout() {
     const ZONE: &str = "points = [[0, 0], [1, 0], [1, 1]]";
     let triangle = json!([[0.1, 0.1], [0.9, 0.1], [0.5, 0.9]]);
-    let shapes = |zones: Value| -> Shapes {
+    let shapes = |zones: Value| -> CameraShapes {
         serde_json::from_value(json!({"zones": zones, "lines": {}, "motion_masks": [triangle], "object_masks": []}))
             .unwrap()
     };
@@ -166,7 +166,7 @@ fn an_edit_keeps_the_rest_of_the_file_in_any_layout() {
             let text = std::fs::read_to_string(&real).unwrap();
             assert!(text.contains("# Above.\r\n") && text.contains(&other.replace('\n', "\r\n")), "{text}");
         }
-        assert!(matches!(file.save("a", &Shapes::default(), &first), Err(EditError::Changed)));
+        assert!(matches!(file.save("a", &CameraShapes::default(), &first), Err(EditError::Changed)));
         assert!(file.path.is_symlink() && real.metadata().unwrap().permissions().mode() & 0o777 == 0o640);
     }
 }

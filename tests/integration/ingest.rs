@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tempfile::TempDir;
-use watchpost::ingest::{Cause, LoopbackCameras, Settings, Transport};
+use watchpost::ingest::{Cause, LoopbackCameras, SourceSettings, Transport};
 use watchpost::types::Size;
 
 use crate::support::broker::make_certificate;
@@ -18,9 +18,9 @@ use crate::support::{asset, eventually};
 const ODD_PASSWORD: &str = "p@ss#1%/:x %23\"";
 
 #[track_caller]
-fn assert_plays(settings: Settings, codec: &str) -> Viewer {
+fn assert_plays(settings: SourceSettings, codec: &str) -> Viewer {
     let what = format!("{codec} from {}", settings.source);
-    let viewer = Viewer::start(Settings { decoder: "software".into(), ..settings });
+    let viewer = Viewer::start(SourceSettings { decoder: "software".into(), ..settings });
     let frames = viewer.more_frames(6);
     assert_eq!((viewer.facts().codec.as_str(), viewer.failures()), (codec, vec![]), "{what}");
     for frame in &frames {
@@ -41,8 +41,8 @@ fn certificate_for_another_name() -> TempDir {
     folder
 }
 
-fn trusting(folder: &TempDir, url: &str) -> Settings {
-    Settings { ca_file: Some(folder.path().join("cert.pem")), ..settings(url) }
+fn trusting(folder: &TempDir, url: &str) -> SourceSettings {
+    SourceSettings { ca_file: Some(folder.path().join("cert.pem")), ..settings(url) }
 }
 
 #[test]
@@ -62,7 +62,7 @@ fn every_codec_plays_over_rtsp_and_rtsps() {
 fn rtsp_plays_over_udp() {
     let camera = RtspCamera::start(&video(10, H264));
     let proxy = Proxy::to(camera.port);
-    assert_plays(Settings { transport: Transport::Udp, ..settings(&proxy.url) }, "h264");
+    assert_plays(SourceSettings { transport: Transport::Udp, ..settings(&proxy.url) }, "h264");
     assert_eq!(proxy.requests_with("client_port="), 1);
 }
 
@@ -119,8 +119,8 @@ fn an_unknown_certificate_is_refused_with_the_fix_named() {
             assert_eq!(failure.cause, Cause::Tls, "{url}: {failure}");
             assert!(failure.message.contains("ca_file") && failure.message.contains("tls_verify"));
         }
-        assert_plays(Settings { tls_verify: false, ..settings(url) }, codec);
-        let absent = Settings { ca_file: Some("absent.pem".into()), ..settings(url) };
+        assert_plays(SourceSettings { tls_verify: false, ..settings(url) }, codec);
+        let absent = SourceSettings { ca_file: Some("absent.pem".into()), ..settings(url) };
         let failure = Viewer::start(absent).first_failure().0;
         assert!(failure.message.contains("absent.pem"), "{failure}");
     });
@@ -141,10 +141,10 @@ fn short_clip(folder: &Path) -> String {
     clip.display().to_string()
 }
 
-fn with_profile(clip: &str, profile: &str) -> Settings {
+fn with_profile(clip: &str, profile: &str) -> SourceSettings {
     let path = format!("{clip}.toml");
     std::fs::write(&path, profile).unwrap();
-    Settings { decoder: path, ..settings(clip) }
+    SourceSettings { decoder: path, ..settings(clip) }
 }
 
 #[test]
@@ -153,7 +153,7 @@ fn a_named_decoder_that_cannot_be_had_is_an_error() {
     let clip = short_clip(folder.path());
     for (settings, named) in [
         (with_profile(&clip, "[decode]\nh264 = 'nosuchdec'"), "nosuchdec"),
-        (Settings { decoder: "absent.toml".into(), ..settings(&clip) }, "absent.toml"),
+        (SourceSettings { decoder: "absent.toml".into(), ..settings(&clip) }, "absent.toml"),
     ] {
         let (frames, _, outcome) = play(settings, 5.0);
         let failure = outcome.unwrap_err();

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use image::{ImageEncoder, RgbImage};
-use watchpost::ingest::{Facts, Failure, Settings, Source};
+use watchpost::ingest::{Facts, Failure, Source, SourceSettings};
 use watchpost::types::Size;
 
 use crate::support::asset;
@@ -18,7 +18,7 @@ const X264: &str = "-c:v libx264 -preset veryfast -g 25";
 const X265: &str = "-c:v libx265 -preset ultrafast -x265-params log-level=none:keyint=25";
 
 fn read(path: &Path, fps: f64) -> (Vec<Seen>, Facts, Result<(), Failure>) {
-    play(Settings { source: Source::Path(path.into()), ..settings("unused") }, fps)
+    play(SourceSettings { source: Source::Path(path.into()), ..settings("unused") }, fps)
 }
 
 #[track_caller]
@@ -228,7 +228,7 @@ fn a_folder_plays_in_name_order_whatever_the_names_and_past_a_bad_file() {
 fn a_looped_file_counts_on_evenly() {
     let folder = tempfile::tempdir().unwrap();
     let clip = encode(folder.path(), "loop.avi", "N/25", "-r 25 -c:v mjpeg");
-    let frames = Viewer::at(2.5, Settings { repeat: true, ..settings(clip.to_str().unwrap()) }).more_frames(30);
+    let frames = Viewer::at(2.5, SourceSettings { repeat: true, ..settings(clip.to_str().unwrap()) }).more_frames(30);
     for (count, frame) in frames.iter().enumerate() {
         assert!(frame.index == count as u64 * 10 && (frame.seconds - count as f64 * 0.4).abs() < 0.001, "{frame:?}");
     }

@@ -9,7 +9,7 @@ use std::sync::mpsc;
 
 use sha2::{Digest, Sha256};
 use tempfile::TempDir;
-use watchpost::model::{Layout, Manifest, ModelSettings, Store, manifest};
+use watchpost::model::{Layout, Manifest, ModelSettings, ModelStore, manifest};
 
 use crate::support::eventually;
 
@@ -67,9 +67,9 @@ fn published(name: &str, servers: &[&Server]) -> Manifest {
     Manifest { urls, sha256: hash(), bytes: WEIGHTS.len() as u64, ..manifest(name).unwrap().clone() }
 }
 
-fn empty_store() -> (TempDir, Store) {
+fn empty_store() -> (TempDir, ModelStore) {
     let folder = tempfile::tempdir().unwrap();
-    let store = Store { folder: folder.path().join("models"), hub: None };
+    let store = ModelStore { folder: folder.path().join("models"), hub: None };
     (folder, store)
 }
 

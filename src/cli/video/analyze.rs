@@ -13,11 +13,11 @@ use crate::cli::output;
 use crate::cli::process::{self, Signal};
 use crate::config::{CameraConfig, Config, ConfigError, Overrides};
 use crate::engine::{Analyzer, FrameReport, Output};
-use crate::ingest::{Facts, Listener, Source, Stop, Stream};
+use crate::ingest::{Facts, Listener, Player, Source, Stop};
 use crate::types::{Event, Frame};
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct AnalyzeArgs {
     /// Videos, pictures or folders of them
     #[arg(value_name = "PATH", required = true)]
     paths: Vec<PathBuf>,
@@ -34,7 +34,7 @@ pub struct Args {
     #[arg(long, value_name = "OUT.mp4")]
     annotate: Option<PathBuf>,
     #[command(flatten)]
-    results: results::Args,
+    results: results::ResultFileArgs,
     /// Decode and sample only, as a baseline for benchmarks
     #[arg(long, hide = true)]
     decode_only: bool,
@@ -43,7 +43,7 @@ pub struct Args {
 }
 
 /// Writes the results. Its first error stops the analysis.
-struct Report {
+struct ResultWriter {
     events: bool,
     annotator: Mutex<Option<Annotator>>,
     results: Mutex<Vec<ResultFile>>,
@@ -52,7 +52,7 @@ struct Report {
     error: Mutex<Option<anyhow::Error>>,
 }
 
-impl Report {
+impl ResultWriter {
     fn attempt(&self, work: impl FnOnce() -> anyhow::Result<()>) {
         if let Err(error) = work() {
             self.error.lock().get_or_insert(error);
@@ -67,7 +67,7 @@ impl Report {
     }
 }
 
-impl Output for Report {
+impl Output for ResultWriter {
     fn frame(&self, report: &FrameReport) {
         if !self.events {
             self.print(report.message);
@@ -91,7 +91,7 @@ impl Output for Report {
     }
 }
 
-pub fn run(args: Args) -> anyhow::Result<()> {
+pub fn run(args: AnalyzeArgs) -> anyhow::Result<()> {
     let config = match &args.config {
         Some(path) => Config::load(path, &args.overrides)?,
         None => args.overrides.config(Vec::new())?,
@@ -111,7 +111,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let results = args.results.create(&files, analyzer.detector().map_or(&[], |info| &info.labels))?;
     let progress = ProgressBar::new(files.len() as u64 * 1000)
         .with_style(ProgressStyle::with_template("{wide_bar} {percent:>3}% eta {eta} {msg}")?);
-    let report = Arc::new(Report {
+    let report = Arc::new(ResultWriter {
         events: args.events,
         annotator: Mutex::new(annotator),
         results: Mutex::new(results),
@@ -145,7 +145,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn list_files(args: &Args) -> anyhow::Result<Vec<PathBuf>> {
+fn list_files(args: &AnalyzeArgs) -> anyhow::Result<Vec<PathBuf>> {
     if args.paths.iter().any(|path| path.to_string_lossy().contains("://")) {
         bail!(ConfigError::usage("PATH", "analyze reads files; use `watchpost run URL` for a camera"));
     }
@@ -153,7 +153,7 @@ fn list_files(args: &Args) -> anyhow::Result<Vec<PathBuf>> {
 }
 
 /// An interrupted analysis still ends its tracks and closes its files.
-fn stop_on_signal(report: &Arc<Report>) -> anyhow::Result<()> {
+fn stop_on_signal(report: &Arc<ResultWriter>) -> anyhow::Result<()> {
     let (sender, signals) = crossbeam_channel::unbounded::<Signal>();
     process::forward_signals(process::runtime()?, &sender)?;
     let report = report.clone();
@@ -184,5 +184,5 @@ fn decode_only(file: &Path, camera: &CameraConfig) -> anyhow::Result<()> {
     }
     let settings =
         CameraConfig { url: Some(Source::Path(file.into())), ..camera.clone() }.ingest_once().context("no source")?;
-    Ok(Stream::new(settings, Arc::new(Sampled(camera.fps))).play(&Stop::default())?)
+    Ok(Player::new(settings, Arc::new(Sampled(camera.fps))).play(&Stop::default())?)
 }

@@ -10,7 +10,7 @@ use crate::model::is_path;
 use crate::table::counted;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct CheckArgs {
     /// The config file
     #[arg(short, long, value_name = "FILE", env = "WATCHPOST_CONFIG")]
     config: Option<PathBuf>,
@@ -36,7 +36,7 @@ fn named_files(config: &Config) -> BTreeSet<&Path> {
     models.map(Path::new).chain(recordings).chain(cameras().filter_map(|camera| camera.ca_file.as_deref())).collect()
 }
 
-pub fn run(args: Args) -> anyhow::Result<()> {
+pub fn run(args: CheckArgs) -> anyhow::Result<()> {
     let path = super::run::config_path(args.config)?;
     let loaded = Config::load(&path, &Overrides { shard: args.shard, ..Overrides::default() });
     if args.json && !args.print {

@@ -14,38 +14,38 @@ mod serve;
 use super::process;
 
 #[derive(clap::Subcommand)]
-pub enum Command {
+pub enum VideoCommand {
     /// Watch cameras and deliver what they see
-    Run(run::Args),
+    Run(run::RunArgs),
     /// Analyse videos, pictures or folders as fast as possible, dropping nothing
-    Analyze(analyze::Args),
+    Analyze(analyze::AnalyzeArgs),
     /// Run the whole live path on loopback, with nothing to set up
-    Demo(demo::Args),
+    Demo(demo::DemoArgs),
     /// Validate a config, with no network and no model load
-    Check(check::Args),
+    Check(check::CheckArgs),
     /// Measure how many cameras fit on this machine, and what they cost
-    Plan(plan::Args),
+    Plan(plan::PlanArgs),
     /// Show what a camera really sends, or why it cannot be read
-    Probe(probe::Args),
+    Probe(probe::ProbeArgs),
     /// List runtimes, devices, decoders and sinks, each problem with its fix
-    Doctor(doctor::Args),
+    Doctor(doctor::DoctorArgs),
     /// Serve a clip as RTSP cameras on 127.0.0.1
     #[command(hide = true)]
     Cameras(demo::CamerasArgs),
 }
 
-pub fn run(command: Command) -> anyhow::Result<()> {
-    if matches!(command, Command::Run(_) | Command::Demo(_)) {
+pub fn run(command: VideoCommand) -> anyhow::Result<()> {
+    if matches!(command, VideoCommand::Run(_) | VideoCommand::Demo(_)) {
         process::prepare_service()?;
     }
     match command {
-        Command::Run(args) => run::run(args),
-        Command::Analyze(args) => analyze::run(args),
-        Command::Demo(args) => demo::run(args),
-        Command::Check(args) => check::run(args),
-        Command::Plan(args) => plan::run(args),
-        Command::Probe(args) => probe::run(args),
-        Command::Doctor(args) => doctor::run(args),
-        Command::Cameras(args) => demo::serve_cameras(args),
+        VideoCommand::Run(args) => run::run(args),
+        VideoCommand::Analyze(args) => analyze::run(args),
+        VideoCommand::Demo(args) => demo::run(args),
+        VideoCommand::Check(args) => check::run(args),
+        VideoCommand::Plan(args) => plan::run(args),
+        VideoCommand::Probe(args) => probe::run(args),
+        VideoCommand::Doctor(args) => doctor::run(args),
+        VideoCommand::Cameras(args) => demo::serve_cameras(args),
     }
 }

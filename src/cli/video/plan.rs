@@ -10,7 +10,7 @@ use crate::config::{Config, ConfigError, Overrides};
 use crate::plan::{self, Job};
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct PlanArgs {
     /// The config file, whose cameras are watched and whose tiers are priced
     #[arg(short, long, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -30,7 +30,7 @@ pub struct Args {
     overrides: Overrides,
 }
 
-pub fn run(args: Args) -> anyhow::Result<()> {
+pub fn run(args: PlanArgs) -> anyhow::Result<()> {
     if args.clip.as_ref().is_some_and(|clip| clip.to_string_lossy().contains("://")) {
         bail!(ConfigError::usage("--clip", "takes a file; put a camera's URL in a config, and name that with -c"));
     }

@@ -15,7 +15,7 @@ use crate::model::{COCO_GAPS, COCO_LABELS};
 use crate::types::{BBox, DetectionMessage, Name};
 
 #[derive(clap::Args)]
-pub(super) struct Args {
+pub(super) struct ResultFileArgs {
     /// Write one video's tracks to this file, in the MOTChallenge format
     #[arg(long, value_name = "FILE")]
     mot: Option<PathBuf>,
@@ -49,7 +49,7 @@ fn categories(labels: &[Name]) -> HashMap<Name, usize> {
     ids
 }
 
-impl Args {
+impl ResultFileArgs {
     /// `others` are the further files that the command reads or writes.
     pub fn check(&self, inputs: &[PathBuf], others: &[&Option<PathBuf>]) -> Result<(), ConfigError> {
         let mut taken: Vec<_> = others.iter().copied().flatten().cloned().collect();

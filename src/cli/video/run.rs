@@ -9,7 +9,7 @@ use crate::ingest::Source;
 use crate::types::Span;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct RunArgs {
     /// Cameras to watch without a config file; their detections are printed as JSON Lines
     #[arg(value_name = "URL")]
     urls: Vec<String>,
@@ -39,7 +39,7 @@ pub(super) fn config_path(given: Option<PathBuf>) -> Result<PathBuf, ConfigError
     })
 }
 
-pub fn run(args: Args) -> anyhow::Result<()> {
+pub fn run(args: RunArgs) -> anyhow::Result<()> {
     if args.urls.is_empty() {
         let mut file = Watched::new(config_path(args.config)?, Overrides { shard: args.shard, ..args.overrides });
         let config = file.load()?;

@@ -24,13 +24,13 @@ const NETWORK_TIMEOUT_SECONDS: u64 = 15;
 const PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Promise {
+pub enum PublishMode {
     AtMostOnce,
     AtLeastOnce,
     Retained,
 }
 
-pub enum Heard {
+pub enum Received {
     /// `retained` says that it was published before the subscription.
     Message {
         topic: String,
@@ -43,7 +43,7 @@ pub enum Heard {
 pub struct Endpoint(MqttOptions);
 
 /// `T` is the sender's receipt for a message, handed back when the message is settled.
-pub struct Connection<T> {
+pub struct BrokerConnection<T> {
     client: AsyncClient,
     events: mpsc::UnboundedReceiver<Result<Event, String>>,
     pump: JoinHandle<()>,
@@ -78,7 +78,7 @@ impl Endpoint {
         self
     }
 
-    pub async fn connect<T>(&self) -> Result<Connection<T>, String> {
+    pub async fn connect<T>(&self) -> Result<BrokerConnection<T>, String> {
         let (client, mut event_loop) = AsyncClient::new(self.0.clone(), WINDOW * 2);
         event_loop.network_options.set_tcp_nodelay(true);
         event_loop.network_options.set_connection_timeout(NETWORK_TIMEOUT_SECONDS);
@@ -89,7 +89,7 @@ impl Endpoint {
         let (sender, events) = mpsc::unbounded_channel();
         let pump = tokio::spawn(pump(event_loop, sender));
         let (unwritten, written) = (VecDeque::new(), VecDeque::new());
-        Ok(Connection { client, events, pump, unwritten, written, progressed: Instant::now() })
+        Ok(BrokerConnection { client, events, pump, unwritten, written, progressed: Instant::now() })
     }
 }
 
@@ -104,7 +104,7 @@ async fn pump(mut event_loop: EventLoop, events: mpsc::UnboundedSender<Result<Ev
     }
 }
 
-impl<T> Connection<T> {
+impl<T> BrokerConnection<T> {
     pub fn has_room(&self) -> bool {
         self.unwritten.len() < UNWRITTEN && self.unwritten.len() + self.written.len() < WINDOW
     }
@@ -114,7 +114,7 @@ impl<T> Connection<T> {
     }
 
     /// Call it only while [`Self::has_room`]. It fails for a message that no broker would take.
-    pub fn publish(&mut self, topic: String, payload: &[u8], promise: Promise, receipt: T) -> Result<(), String> {
+    pub fn publish(&mut self, topic: String, payload: &[u8], mode: PublishMode, receipt: T) -> Result<(), String> {
         if topic.len() > usize::from(u16::MAX) || topic.contains(topic::is_forbidden) {
             return Err(format!("{topic:.200} is not a valid topic"));
         }
@@ -124,9 +124,9 @@ impl<T> Connection<T> {
         if self.unsettled().next().is_none() {
             self.progressed = Instant::now();
         }
-        let qos = if promise == Promise::AtMostOnce { QoS::AtMostOnce } else { QoS::AtLeastOnce };
+        let qos = if mode == PublishMode::AtMostOnce { QoS::AtMostOnce } else { QoS::AtLeastOnce };
         // This fails only once the pump has ended, which `progress` reports.
-        let _ = self.client.try_publish(topic, qos, promise == Promise::Retained, payload);
+        let _ = self.client.try_publish(topic, qos, mode == PublishMode::Retained, payload);
         self.unwritten.push_back(receipt);
         Ok(())
     }
@@ -137,12 +137,12 @@ impl<T> Connection<T> {
     }
 
     /// Subscribes to a topic that this client publishes to, without the cost of acknowledging each echo.
-    pub fn overhear(&self, topic: &str) {
+    pub fn subscribe_to_own(&self, topic: &str) {
         let _ = self.client.try_subscribe(topic, QoS::AtMostOnce);
     }
 
     /// Waits for the next thing to happen on the connection. Cancel safe.
-    pub async fn progress(&mut self) -> Result<Option<Heard>, String> {
+    pub async fn progress(&mut self) -> Result<Option<Received>, String> {
         let is_waiting = self.unsettled().next().is_some();
         let event = tokio::select! {
             biased;
@@ -162,10 +162,10 @@ impl<T> Connection<T> {
                 }
             }
             Event::Incoming(Packet::Publish(Publish { topic, payload, retain, .. })) => {
-                return Ok(Some(Heard::Message { topic, payload: payload.into(), retained: retain }));
+                return Ok(Some(Received::Message { topic, payload: payload.into(), retained: retain }));
             }
             Event::Incoming(Packet::SubAck(ack)) if ack.return_codes.contains(&SubscribeReasonCode::Failure) => {
-                return Ok(Some(Heard::SubscriptionRefused));
+                return Ok(Some(Received::SubscriptionRefused));
             }
             _ => {}
         }
@@ -186,7 +186,7 @@ impl<T> Connection<T> {
     }
 }
 
-impl<T> Drop for Connection<T> {
+impl<T> Drop for BrokerConnection<T> {
     fn drop(&mut self) {
         self.pump.abort();
     }

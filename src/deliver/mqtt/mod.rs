@@ -1,19 +1,19 @@
 //! The MQTT sink: connecting, and reconnecting.
 
+mod check;
 mod connection;
-mod disputes;
 mod retained;
 mod session;
 mod size_limit;
-mod visit;
+mod status_conflicts;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::Sender;
 
+pub use check::check;
 pub use retained::{Key, OFFLINE, ONLINE, Retained};
-pub use visit::visit;
 
 use super::link::Link;
 use super::outbox::Feed;
@@ -22,9 +22,9 @@ use super::{MqttSettings, Switch, topic, topic_segment};
 use crate::backoff::Backoff;
 use crate::telemetry::Repeats;
 use connection::Endpoint;
-use disputes::Disputes;
-use session::{NodeTopics, Session};
+use session::{MqttSession, NodeTopics};
 use size_limit::SizeLimit;
+use status_conflicts::StatusConflicts;
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 /// A connection that lasted this long was sound, so the pauses start short again.
@@ -60,7 +60,7 @@ impl Mqtt {
                 Ok(connection) => {
                     let began = Instant::now();
                     let (feed, size_limit) = (&mut feed, &mut size_limit);
-                    let session = Session {
+                    let session = MqttSession {
                         topics: &self.topics,
                         connection,
                         link: &link,
@@ -69,7 +69,7 @@ impl Mqtt {
                         size_limit,
                         switches: &switches,
                         warnings: &mut warnings,
-                        disputes: Disputes::default(),
+                        conflicts: StatusConflicts::default(),
                         owes_status: false,
                     };
                     let Err(error) = session.run().await else { return };

@@ -38,19 +38,19 @@ impl Key {
 
 #[derive(Default)]
 pub struct Retained {
-    state: Mutex<State>,
+    state: Mutex<RetainedState>,
     changed: Notify,
 }
 
 #[derive(Default)]
-struct State {
-    entries: BTreeMap<Key, Entry>,
+struct RetainedState {
+    entries: BTreeMap<Key, RetainedTopic>,
     /// The keys whose entries are `unsent`, first changed first.
     queue: VecDeque<Key>,
 }
 
 #[derive(Default)]
-struct Entry {
+struct RetainedTopic {
     payload: Payload,
     unsent: bool,
     acknowledged: bool,
@@ -58,7 +58,7 @@ struct Entry {
     last_word: bool,
 }
 
-impl State {
+impl RetainedState {
     fn enqueue(&mut self, key: Key) {
         if self.entries.get_mut(&key).is_some_and(|entry| !std::mem::replace(&mut entry.unsent, true)) {
             self.queue.push_back(key);
@@ -154,7 +154,7 @@ impl Retained {
     /// The status topics that say `online`.
     pub fn online(&self) -> Vec<Key> {
         let state = self.state.lock();
-        let is_online = |key: &Key, entry: &Entry| {
+        let is_online = |key: &Key, entry: &RetainedTopic| {
             matches!(key, Key::Camera(_, CameraTopic::Status)) && *entry.payload == ONLINE.as_bytes()
         };
         state.entries.iter().filter(|(key, entry)| is_online(key, entry)).map(|(key, _)| key.clone()).collect()

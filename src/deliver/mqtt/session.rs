@@ -4,14 +4,15 @@ use std::time::Instant;
 
 use crossbeam_channel::Sender;
 
-use super::connection::{Connection, Heard, Promise};
-use super::disputes::Disputes;
+use super::connection::{BrokerConnection, PublishMode, Received};
 use super::retained::{Key, LARGE, OFFLINE, ONLINE, Payload, Retained};
 use super::size_limit::SizeLimit;
+use super::status_conflicts::StatusConflicts;
+use crate::deliver::detection_queue::QueuedMessage;
 use crate::deliver::home_assistant::{BIRTH_TOPIC, device_id};
 use crate::deliver::link::Link;
 use crate::deliver::outbox::{Feed, Position, Row};
-use crate::deliver::{CameraTopic, Switch, fresh, topic};
+use crate::deliver::{CameraTopic, Switch, topic};
 use crate::telemetry::Repeats;
 
 pub(super) struct NodeTopics {
@@ -34,21 +35,21 @@ pub(super) enum Receipt {
     Correction,
 }
 
-pub(super) struct Session<'a> {
+pub(super) struct MqttSession<'a> {
     pub topics: &'a NodeTopics,
-    pub connection: Connection<Receipt>,
+    pub connection: BrokerConnection<Receipt>,
     pub link: &'a Link,
     pub feed: &'a mut Feed,
     pub retained: &'a Retained,
     pub size_limit: &'a mut SizeLimit,
     pub switches: &'a Sender<Switch>,
     pub warnings: &'a mut Repeats,
-    pub disputes: Disputes,
+    pub conflicts: StatusConflicts,
     /// Something other than `online` was heard on this node's topic.
     pub owes_status: bool,
 }
 
-impl Session<'_> {
+impl MqttSession<'_> {
     /// Ends well only when told to stop.
     pub async fn run(mut self) -> Result<(), String> {
         self.link.health.connected();
@@ -58,7 +59,7 @@ impl Session<'_> {
         if self.topics.home_assistant {
             self.connection.subscribe(BIRTH_TOPIC);
         }
-        self.connection.overhear(&self.topics.status);
+        self.connection.subscribe_to_own(&self.topics.status);
         self.retained.resend_all();
         self.send_status(self.topics.status.clone(), ONLINE);
         let result = self.serve().await;
@@ -81,7 +82,7 @@ impl Session<'_> {
         loop {
             let has_room = self.connection.has_room();
             if has_room && std::mem::take(&mut self.owes_status) {
-                self.send(self.topics.status.clone(), ONLINE.as_bytes(), Promise::Retained, Receipt::Correction);
+                self.send(self.topics.status.clone(), ONLINE.as_bytes(), PublishMode::Retained, Receipt::Correction);
                 continue;
             }
             // One large payload at a time, so that on a slow link an event waits for one picture at most.
@@ -90,23 +91,23 @@ impl Session<'_> {
                 () = self.link.stop.notified() => return Ok(()),
                 progress = self.connection.progress() => progress?.into_iter().for_each(|heard| self.hear(heard)),
                 (key, payload) = self.retained.next(allow_large), if has_room => self.send_retained(key, payload),
-                message = self.link.fresh.next(), if has_room => self.send_detections(&message),
-                camera = self.disputes.next() => self.correct(&camera),
+                message = self.link.detections.next(), if has_room => self.send_detections(&message),
+                camera = self.conflicts.next() => self.correct(&camera),
                 row = self.feed.next(), if has_room => self.send_event(&row),
             }
             self.settle();
         }
     }
 
-    fn hear(&mut self, heard: Heard) {
-        let Heard::Message { topic, payload, retained } = heard else {
+    fn hear(&mut self, heard: Received) {
+        let Received::Message { topic, payload, retained } = heard else {
             let (prefix, command) = (&self.topics.prefix, topic::SWITCH_COMMAND);
             let wanted = format!("{prefix}/+/{command}, the status topics and {BIRTH_TOPIC}");
             return self.warnings.warn(format!("mqtt: a subscription was refused; allow {wanted}"));
         };
         // What was retained before the subscription is about to be replaced anyway.
         if !retained {
-            self.disputes.hear(&topic, &payload, Instant::now().into());
+            self.conflicts.hear(&topic, &payload, Instant::now().into());
             if topic == self.topics.status && payload != ONLINE.as_bytes() {
                 self.owes_status = true;
             }
@@ -138,12 +139,12 @@ impl Session<'_> {
 
     async fn say_goodbye(&mut self) -> Result<(), String> {
         while let Some((key, payload)) = self.retained.take(false) {
-            self.wait_for(Connection::has_room).await?;
+            self.wait_for(BrokerConnection::has_room).await?;
             self.send_retained(key, payload);
         }
         let cameras = self.retained.online().into_iter().map(|key| key.topic(&self.topics.prefix));
         for topic in cameras.chain([self.topics.status.clone()]).collect::<Vec<_>>() {
-            self.wait_for(Connection::has_room).await?;
+            self.wait_for(BrokerConnection::has_room).await?;
             self.send_status(topic, OFFLINE);
         }
         self.wait_for(|connection| connection.unsettled().next().is_none()).await?;
@@ -151,7 +152,7 @@ impl Session<'_> {
         Ok(())
     }
 
-    async fn wait_for(&mut self, condition: fn(&Connection<Receipt>) -> bool) -> Result<(), String> {
+    async fn wait_for(&mut self, condition: fn(&BrokerConnection<Receipt>) -> bool) -> Result<(), String> {
         while !condition(&self.connection) {
             self.connection.progress().await?;
             self.settle();
@@ -192,27 +193,27 @@ impl Session<'_> {
 
     fn send_event(&mut self, row: &Row) {
         let topic = self.topic(&row.camera, "events");
-        self.send(topic, row.json.as_bytes(), Promise::AtLeastOnce, Receipt::Event(row.position));
+        self.send(topic, row.json.as_bytes(), PublishMode::AtLeastOnce, Receipt::Event(row.position));
     }
 
-    fn send_detections(&mut self, message: &fresh::Message) {
+    fn send_detections(&mut self, message: &QueuedMessage) {
         let topic = self.topic(&message.camera, "detections");
-        self.send(topic, message.json.as_bytes(), Promise::AtMostOnce, Receipt::Detections);
+        self.send(topic, message.json.as_bytes(), PublishMode::AtMostOnce, Receipt::Detections);
     }
 
     fn send_status(&mut self, topic: String, status: &str) {
-        self.send(topic, status.as_bytes(), Promise::Retained, Receipt::Status);
+        self.send(topic, status.as_bytes(), PublishMode::Retained, Receipt::Status);
     }
 
     fn send_retained(&mut self, key: Key, payload: Payload) {
         let (topic, size) = (key.topic(&self.topics.prefix), payload.len());
         if let Key::Camera(camera, CameraTopic::Status) = &key
-            && self.disputes.sending(&topic, camera, &payload, Instant::now().into())
+            && self.conflicts.sending(&topic, camera, &payload, Instant::now().into())
         {
-            self.connection.overhear(&topic);
+            self.connection.subscribe_to_own(&topic);
         }
         if self.size_limit.allows(size, Instant::now()) {
-            self.send(topic, &payload, Promise::Retained, Receipt::Retained { key, payload: payload.clone() });
+            self.send(topic, &payload, PublishMode::Retained, Receipt::Retained { key, payload: payload.clone() });
         } else {
             let error =
                 format!("{topic} is left out: the broker hangs up on {size} bytes; raise its packet size limit");
@@ -220,8 +221,8 @@ impl Session<'_> {
         }
     }
 
-    fn send(&mut self, topic: String, payload: &[u8], promise: Promise, receipt: Receipt) {
-        if let Err(error) = self.connection.publish(topic, payload, promise, receipt) {
+    fn send(&mut self, topic: String, payload: &[u8], mode: PublishMode, receipt: Receipt) {
+        if let Err(error) = self.connection.publish(topic, payload, mode, receipt) {
             self.link.health.rejected(error);
         }
     }

@@ -1,6 +1,6 @@
 //! A webhook: one signed POST for each message.
 
-mod answer;
+mod reply;
 mod signature;
 
 use std::sync::Arc;
@@ -21,7 +21,7 @@ use super::outbox::Feed;
 use super::tls::{self, Tls};
 use crate::backoff::Backoff;
 use crate::types::Event;
-use answer::Answer;
+use reply::WebhookReply;
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// Reading a reply to its end lets the connection be used again; a longer one is not worth it.
@@ -68,8 +68,8 @@ impl Webhook {
         }
     }
 
-    /// Posts `event` once. Without one it only knocks at the server's root, since any request may set off a hook.
-    pub async fn visit(&self, event: Option<&Event>) -> anyhow::Result<String> {
+    /// Posts `event` once. Without one it only asks the server's root, since any request to the URL may set off a hook.
+    pub async fn check(&self, event: Option<&Event>) -> anyhow::Result<String> {
         let failed = |error: reqwest::Error| match (error.is_timeout(), self.explain(error)) {
             (false, text) if !text.contains("`ca_file`") => anyhow!("{text}; check `url`, and that the receiver runs"),
             (_, text) => anyhow!(text),
@@ -82,9 +82,11 @@ impl Webhook {
             return Ok("the server answers; only a test event tries the path and the secret".into());
         };
         match self.request(&event.id, &serde_json::to_string(event)?).await.map_err(failed)? {
-            Answer::Accepted => Ok("the receiver accepted the test event".into()),
-            Answer::Failed { error, .. } if error.contains(';') => Err(anyhow!(error)),
-            Answer::Rejected(error) | Answer::Failed { error, .. } => Err(anyhow!("{error}; see the receiver's log")),
+            WebhookReply::Accepted => Ok("the receiver accepted the test event".into()),
+            WebhookReply::Failed { error, .. } if error.contains(';') => Err(anyhow!(error)),
+            WebhookReply::Rejected(error) | WebhookReply::Failed { error, .. } => {
+                Err(anyhow!("{error}; see the receiver's log"))
+            }
         }
     }
 
@@ -95,12 +97,12 @@ impl Webhook {
             while feed.is_waiting(row.position) {
                 self.keep_quiet().await;
                 match self.post(link, &row.id, &row.json).await {
-                    Answer::Accepted => feed.done(row.position),
-                    Answer::Rejected(reason) => {
+                    WebhookReply::Accepted => feed.done(row.position),
+                    WebhookReply::Rejected(reason) => {
                         link.health.rejected(format!("event {} is set aside in the outbox: {reason}", row.id));
                         feed.set_aside(&row, reason);
                     }
-                    Answer::Failed { .. } => {
+                    WebhookReply::Failed { .. } => {
                         link.health.pause(backoff.pause()).await;
                         continue;
                     }
@@ -114,7 +116,7 @@ impl Webhook {
         let mut backoff = Backoff::up_to(LONGEST_PAUSE);
         loop {
             self.keep_quiet().await;
-            let message = link.fresh.next().await;
+            let message = link.detections.next().await;
             if Instant::now() < *self.quiet_until.lock() {
                 link.health.dropped(1);
                 continue;
@@ -123,9 +125,11 @@ impl Webhook {
             let answer = self.post(link, &ulid::Ulid::generate().to_string(), &message.json).await;
             link.posting.store(false, SeqCst);
             match answer {
-                Answer::Accepted => backoff.reset(),
-                Answer::Rejected(reason) => link.health.rejected(format!("a detection message was refused: {reason}")),
-                Answer::Failed { .. } => {
+                WebhookReply::Accepted => backoff.reset(),
+                WebhookReply::Rejected(reason) => {
+                    link.health.rejected(format!("a detection message was refused: {reason}"))
+                }
+                WebhookReply::Failed { .. } => {
                     link.health.dropped(1);
                     link.health.pause(backoff.pause()).await;
                 }
@@ -140,18 +144,18 @@ impl Webhook {
         }
     }
 
-    async fn post(&self, link: &Link, id: &str, json: &str) -> Answer {
+    async fn post(&self, link: &Link, id: &str, json: &str) -> WebhookReply {
         let answer = match self.request(id, json).await {
             Ok(answer) => answer,
-            Err(error) => Answer::Failed { error: self.explain(error), wait: Duration::ZERO },
+            Err(error) => WebhookReply::Failed { error: self.explain(error), wait: Duration::ZERO },
         };
         match &answer {
-            Answer::Accepted => {
+            WebhookReply::Accepted => {
                 link.health.connected();
                 link.health.delivered();
             }
-            Answer::Rejected(_) => link.health.connected(),
-            Answer::Failed { error, wait } => {
+            WebhookReply::Rejected(_) => link.health.connected(),
+            WebhookReply::Failed { error, wait } => {
                 link.health.failed(error.clone());
                 let mut until = self.quiet_until.lock();
                 *until = (*until).max(Instant::now() + *wait);
@@ -160,7 +164,7 @@ impl Webhook {
         answer
     }
 
-    async fn request(&self, id: &str, json: &str) -> reqwest::Result<Answer> {
+    async fn request(&self, id: &str, json: &str) -> reqwest::Result<WebhookReply> {
         let timestamp = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
         let mut request = self
             .client
@@ -176,7 +180,7 @@ impl Webhook {
         }
         let mut reply = request.body(json.to_owned()).send().await?;
         let retry_after = reply.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok());
-        let answer = Answer::of(reply.status(), retry_after, SystemTime::now());
+        let answer = WebhookReply::of(reply.status(), retry_after, SystemTime::now());
         // The body is never shown: an error page may quote the request.
         let mut length = 0;
         while length < LONGEST_REPLY

@@ -24,7 +24,7 @@ struct Level {
 
 impl HeadDecoder {
     pub fn new(head: Head, classes: Vec<u16>) -> Self {
-        let level = |level: crate::model::graph::Level| Level {
+        let level = |level: crate::model::graph::HeadLevel| Level {
             stride: level.stride as f32,
             anchors: level.anchors,
             branch: Branch::new(&level.lifted),

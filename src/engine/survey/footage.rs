@@ -10,7 +10,7 @@ use super::Rig;
 use crate::config::{CameraConfig, Config, TierConfig};
 use crate::engine::camera::{Admission, Camera};
 use crate::engine::{FrameReport, Output};
-use crate::ingest::{self, Facts, Listener, Stop, Stream};
+use crate::ingest::{self, Facts, Listener, Player, Stop};
 use crate::prepare::{Region, Resampler};
 use crate::resources::CpuClock;
 use crate::types::{EndReason, Event, Frame, Name, Size};
@@ -109,12 +109,12 @@ struct Played {
 }
 
 /// Plays all feeds at once. The clock starts `settle` after the last has begun, and stops early if all end.
-fn play(feeds: &[(ingest::Settings, Arc<Meter>)], settle: Duration, length: Duration) -> Played {
+fn play(feeds: &[(ingest::SourceSettings, Arc<Meter>)], settle: Duration, length: Duration) -> Played {
     let stop = &Stop::default();
     let frames = || feeds.iter().map(|(_, meter)| meter.tally.lock().frames).collect::<Vec<_>>();
     std::thread::scope(|scope| {
-        let start = |(settings, meter): &(ingest::Settings, Arc<Meter>)| {
-            let (mut stream, repeat) = (Stream::new(settings.clone(), meter.clone()), settings.repeat);
+        let start = |(settings, meter): &(ingest::SourceSettings, Arc<Meter>)| {
+            let (mut stream, repeat) = (Player::new(settings.clone(), meter.clone()), settings.repeat);
             scope.spawn(move || {
                 loop {
                     stream.play(stop).map_err(|failure| anyhow!("{failure}"))?;
@@ -244,7 +244,7 @@ pub fn record(
 /// flat out has warm caches and never sleeps, and looks cheaper than it is.
 pub fn receiving_cost(cameras: &[CameraConfig], length: Duration) -> anyhow::Result<f64> {
     let feed = |camera: &CameraConfig| {
-        Some((ingest::Settings { repeat: true, ..camera.ingest()? }, Meter::new(camera.fps, None)))
+        Some((ingest::SourceSettings { repeat: true, ..camera.ingest()? }, Meter::new(camera.fps, None)))
     };
     let longest_gap = cameras.iter().map(|camera| 1.0 / camera.fps).fold(0.0, f64::max);
     let length = length.max(Duration::from_secs_f64((3.0 * longest_gap).min(60.0)));

@@ -21,10 +21,10 @@ pub struct Calibration {
 }
 
 /// Watches the outputs of a calibration graph.
-pub struct Observer(Vec<Watched>);
+pub struct Observer(Vec<TensorStatistics>);
 
 #[derive(Default)]
-struct Watched {
+struct TensorStatistics {
     name: String,
     range: [f32; 2],
     /// Counts of magnitudes. Empty where only the means are wanted.
@@ -37,7 +37,12 @@ impl Observer {
     /// `names` are the outputs in order, and `ranged` those whose range is wanted.
     pub(super) fn new(names: &[String], ranged: &HashSet<String>) -> Self {
         let bins = |name| vec![0; if ranged.contains(name) { 1 << (31 - BIN_SHIFT) } else { 0 }];
-        Self(names.iter().map(|name| Watched { name: name.clone(), bins: bins(name), ..Default::default() }).collect())
+        Self(
+            names
+                .iter()
+                .map(|name| TensorStatistics { name: name.clone(), bins: bins(name), ..Default::default() })
+                .collect(),
+        )
     }
 
     /// Takes one picture's output, as `[1, channels, ...]`.
@@ -59,7 +64,7 @@ impl Observer {
 
     pub fn finish(self) -> Result<Calibration> {
         let mut calibration = Calibration::default();
-        for Watched { name, range: [low, high], bins, sums, runs } in self.0 {
+        for TensorStatistics { name, range: [low, high], bins, sums, runs } in self.0 {
             let is_finite = sums.iter().chain([&low, &high]).all(|value| value.is_finite());
             ensure!(is_finite, "the model computes infinite values");
             if !bins.is_empty() {

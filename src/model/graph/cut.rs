@@ -23,7 +23,7 @@ pub enum HeadKind {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Ends {
+pub(super) struct LevelOutputs {
     pub stride: u32,
     pub tensors: Vec<String>,
     pub anchors: Vec<[f32; 2]>,
@@ -36,7 +36,7 @@ pub struct Cut {
     pub(super) input: String,
     /// What a pixel is multiplied by.
     pub(super) gain: f32,
-    pub(super) ends: Vec<Ends>,
+    pub(super) ends: Vec<LevelOutputs>,
     pub kind: HeadKind,
     pub classes: usize,
     /// The layout of what it gives: a cut also removes NMS that was exported with the model.
@@ -116,7 +116,7 @@ fn strides(graph: &Graph, input: &str) -> HashMap<String, f32> {
     strides
 }
 
-fn head(graph: &Graph, strides: &HashMap<String, f32>) -> Result<(HeadKind, usize, Vec<Ends>)> {
+fn head(graph: &Graph, strides: &HashMap<String, f32>) -> Result<(HeadKind, usize, Vec<LevelOutputs>)> {
     let index = graph.index();
     // The fixed convolution that averages a distribution belongs to the decoding.
     let learned = |node: &Node| index.weights(node).is_some_and(|(_, shape)| shape[0] > 1 || node.inputs.len() > 2);
@@ -140,7 +140,7 @@ fn head(graph: &Graph, strides: &HashMap<String, f32>) -> Result<(HeadKind, usiz
         ensure!(*found.get_or_insert((kind, classes)) == (kind, classes), "the levels of its head differ");
         let anchors =
             if kind == HeadKind::Anchors { anchors.next().context("its anchors are not constants")? } else { vec![] };
-        ends.push(Ends { stride, tensors: convs.iter().map(|conv| conv.output().into()).collect(), anchors });
+        ends.push(LevelOutputs { stride, tensors: convs.iter().map(|conv| conv.output().into()).collect(), anchors });
     }
     let (kind, classes) = found.context("it has no FP32 convolutions")?;
     Ok((kind, classes, ends))

@@ -96,7 +96,7 @@ fn plan<'a>(graph: &'a Graph, index: &Index<'a>, dialect: Dialect, seen: &Calibr
 pub(super) fn quantise(graph: &mut Graph, input: &str, gain: f32, dialect: Dialect, seen: &Calibration) -> Result<()> {
     let index = graph.index();
     let plan = plan(graph, &index, dialect, seen);
-    let mut out = Writer { dialect, nodes: Vec::new(), tensors: Vec::new() };
+    let mut out = Quantiser { dialect, nodes: Vec::new(), tensors: Vec::new() };
     let mut scales = HashMap::from([(input, gain)]);
     for original in &graph.nodes {
         let mut node = original.clone();
@@ -130,13 +130,13 @@ pub(super) fn quantise(graph: &mut Graph, input: &str, gain: f32, dialect: Diale
     Ok(())
 }
 
-struct Writer {
+struct Quantiser {
     dialect: Dialect,
     nodes: Vec<Node>,
     tensors: Vec<Tensor>,
 }
 
-impl Writer {
+impl Quantiser {
     /// Adds `name/dq`, and returns its scale.
     fn activation(&mut self, name: &str, [low, high]: [f32; 2]) -> f32 {
         let (low, high) = (low.min(0.0), high.max(1e-3));

@@ -26,11 +26,11 @@ pub enum Numbers<'a> {
 #[derive(Clone, Debug)]
 pub struct Head {
     pub kind: HeadKind,
-    pub levels: Vec<Level>,
+    pub levels: Vec<HeadLevel>,
 }
 
 #[derive(Clone, Debug)]
-pub struct Level {
+pub struct HeadLevel {
     pub stride: u32,
     pub anchors: Vec<[f32; 2]>,
     /// When not empty, the level's second output still has to go through these.
@@ -54,7 +54,7 @@ impl Cut {
                 (tensors[1], lifted) = branch;
             }
             outputs.extend(tensors);
-            levels.push(Level { stride: ends.stride, anchors: ends.anchors.clone(), lifted, quantum: None });
+            levels.push(HeadLevel { stride: ends.stride, anchors: ends.anchors.clone(), lifted, quantum: None });
         }
         let graph = &mut model.graph;
         let names: Vec<String> = (0..outputs.len()).map(|position| format!("watchpost_head{position}")).collect();

@@ -13,7 +13,7 @@ use gstreamer_rtsp_server::gst_rtsp::RTSPAuthMethod;
 use gstreamer_rtsp_server::{RTSPAuth, RTSPFilterResult, RTSPMediaFactory, RTSPServer, RTSPToken, prelude::*};
 use parking_lot::Mutex;
 use watchpost::config::CameraConfig;
-use watchpost::ingest::{Cause, Facts, Failure, Listener, Settings, Stop, Stream};
+use watchpost::ingest::{Cause, Facts, Failure, Listener, Player, SourceSettings, Stop};
 use watchpost::types::{Chroma, Frame, Matrix, Picture, Secret, Size};
 
 use super::eventually;
@@ -203,14 +203,14 @@ fn serve_mjpeg(mut client: impl Read + Write, login: Option<(Scheme, String)>, f
 }
 
 /// The default settings, with files played as fast as possible.
-pub fn settings(source: &str) -> Settings {
+pub fn settings(source: &str) -> SourceSettings {
     let mut config = CameraConfig::default();
     config.url = Some(source.parse().unwrap());
-    Settings { paced: false, ..config.ingest().unwrap() }
+    SourceSettings { paced: false, ..config.ingest().unwrap() }
 }
 
-pub fn with_password(url: &str, password: &str) -> Settings {
-    Settings { username: Some(USER.into()), password: Some(Secret::new(password)), ..settings(url) }
+pub fn with_password(url: &str, password: &str) -> SourceSettings {
+    SourceSettings { username: Some(USER.into()), password: Some(Secret::new(password)), ..settings(url) }
 }
 
 /// What is kept of a sampled frame.
@@ -288,9 +288,9 @@ impl Listener for Recording {
 }
 
 /// Plays a file to its end, or a camera until it fails.
-pub fn play(settings: Settings, fps: f64) -> (Vec<Seen>, Facts, Result<(), Failure>) {
+pub fn play(settings: SourceSettings, fps: f64) -> (Vec<Seen>, Facts, Result<(), Failure>) {
     let recording = Recording::new(fps);
-    let mut stream = Stream::new(settings, recording.clone());
+    let mut stream = Player::new(settings, recording.clone());
     let outcome = stream.play(&Stop::default());
     (recording.frames.lock().clone(), stream.facts().clone(), outcome)
 }
@@ -303,16 +303,16 @@ pub struct Viewer {
 }
 
 impl Viewer {
-    pub fn start(settings: Settings) -> Self {
+    pub fn start(settings: SourceSettings) -> Self {
         Self::at(5.0, settings)
     }
 
-    pub fn at(fps: f64, settings: Settings) -> Self {
+    pub fn at(fps: f64, settings: SourceSettings) -> Self {
         let (recording, stop) = (Recording::new(fps), Arc::new(Stop::default()));
         let (heard, raised) = (recording.clone(), stop.clone());
         let thread = std::thread::spawn(move || {
             let failed = |failure: &Failure, wait| heard.failures.lock().push((failure.clone(), Instant::now(), wait));
-            Stream::new(settings, heard.clone()).keep_playing(&raised, failed).unwrap();
+            Player::new(settings, heard.clone()).keep_playing(&raised, failed).unwrap();
         });
         Self { recording, stop, thread: Some(thread) }
     }

@@ -24,7 +24,7 @@ lines.path = { points = [[0.45, 0.28], [0.45, 0.72]] }
 ";
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct DemoArgs {
     /// How many cameras [default: as many as this machine sustains, up to 4]
     #[arg(long, value_parser = clap::value_parser!(u16).range(1..=512))]
     cameras: Option<u16>,
@@ -58,7 +58,7 @@ pub fn serve_cameras(args: CamerasArgs) -> anyhow::Result<()> {
     Ok(())
 }
 
-pub fn run(args: Args) -> anyhow::Result<()> {
+pub fn run(args: DemoArgs) -> anyhow::Result<()> {
     let settings = args.overrides.config(Vec::new())?;
     let clip = args.clip.map_or_else(sample_clip, Ok)?;
     let folder = tempfile::Builder::new().prefix("watchpost-demo").tempdir()?;

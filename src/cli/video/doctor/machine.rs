@@ -4,11 +4,11 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
 
-use super::finding::{Finding, State};
+use super::finding::{Finding, Severity};
 use crate::config::Config;
 use crate::detect::{self, Board, RuntimeReport};
 use crate::ingest::{self, Profile};
-use crate::model::{DEFAULT_MODEL, Store, registry};
+use crate::model::{DEFAULT_MODEL, ModelStore, registry};
 use crate::paths;
 
 const DESCRIPTORS_FOR_A_CAMERA: u64 = 8;
@@ -16,22 +16,22 @@ const DESCRIPTORS_FOR_THE_REST: u64 = 128;
 
 pub fn examine(runtimes: &[RuntimeReport], config: Option<&Config>) -> Vec<Finding> {
     let processor = detect::processor();
-    let mut findings = vec![Finding::new("processor", "name", State::Ok, processor.name), int8(&processor.features)];
+    let mut findings = vec![Finding::new("processor", "name", Severity::Ok, processor.name), int8(&processor.features)];
     let board = Board::find();
     findings.extend(board.iter().map(|board| match board.obstacle() {
-        Some(why) => Finding::new("processor", "board", State::Problem, format!("{board}: {why}")),
-        None => Finding::new("processor", "board", State::Ok, board),
+        Some(why) => Finding::new("processor", "board", Severity::Problem, format!("{board}: {why}")),
+        None => Finding::new("processor", "board", Severity::Ok, board),
     }));
     findings.extend(inference(runtimes, board.is_some() || detect::gpu_present()));
     findings.extend(ingest::abilities().into_iter().map(|ability| {
-        let failed = if ability.essential { State::Problem } else { State::Absent };
+        let failed = if ability.essential { Severity::Problem } else { Severity::Absent };
         Finding::of("sources", ability.name, ability.outcome.map(|()| "installed".into()), failed)
     }));
     findings.extend(Profile::built_in().iter().map(|profile| {
         let failed = match profile.name.as_str() {
-            "software" => State::Problem,
-            "jetson" if board.is_some() => State::Warning,
-            _ => State::Absent,
+            "software" => Severity::Problem,
+            "jetson" if board.is_some() => Severity::Warning,
+            _ => Severity::Absent,
         };
         Finding::of("decoders", &profile.name, codecs(profile), failed)
     }));
@@ -44,16 +44,16 @@ pub fn examine(runtimes: &[RuntimeReport], config: Option<&Config>) -> Vec<Findi
 /// `features` are the flags in /proc/cpuinfo.
 fn int8(features: &str) -> Finding {
     let meanings = [
-        (&["amx_int8"][..], State::Ok, "INT8 has matrix instructions"),
-        (&["avx512_vnni", "avx_vnni", "asimddp", "i8mm"], State::Ok, "INT8 has dot-product instructions"),
-        (&["avx2", "asimd"], State::Ok, "INT8 works, but gains less than it would with dot-product instructions"),
+        (&["amx_int8"][..], Severity::Ok, "INT8 has matrix instructions"),
+        (&["avx512_vnni", "avx_vnni", "asimddp", "i8mm"], Severity::Ok, "INT8 has dot-product instructions"),
+        (&["avx2", "asimd"], Severity::Ok, "INT8 works, but gains less than it would with dot-product instructions"),
     ];
     let found = meanings.into_iter().find_map(|(flags, state, meaning)| {
         let present: Vec<_> = features.split_whitespace().filter(|flag| flags.contains(flag)).collect();
         (!present.is_empty()).then(|| (state, format!("{}: {meaning}", present.join(", "))))
     });
     let slow = "no AVX2 or NEON, so inference is slow; in a virtual machine, set the CPU type to `host`";
-    let (state, message) = found.unwrap_or((State::Warning, slow.into()));
+    let (state, message) = found.unwrap_or((Severity::Warning, slow.into()));
     Finding::new("processor", "int8", state, message)
 }
 
@@ -63,15 +63,15 @@ fn inference(runtimes: &[RuntimeReport], has_gpu: bool) -> Vec<Finding> {
     for runtime in runtimes {
         let mut add = |state, message: &str| findings.push(Finding::new("runtimes", runtime.name, state, message));
         if let Some((version, path)) = runtime.version.as_ref().zip(runtime.path.as_ref()) {
-            add(State::Ok, &format!("{version}, in {}", path.display()));
+            add(Severity::Ok, &format!("{version}, in {}", path.display()));
         }
-        runtime.devices.iter().for_each(|device| add(State::Ok, device));
+        runtime.devices.iter().for_each(|device| add(Severity::Ok, device));
         for missing in &runtime.missing {
             let idles_gpu = has_gpu && (missing.starts_with("cuda") || missing.starts_with("tensorrt"));
             let state = match () {
-                () if none_serves => State::Problem,
-                () if idles_gpu || runtime.version.is_none() => State::Warning,
-                () => State::Absent,
+                () if none_serves => Severity::Problem,
+                () if idles_gpu || runtime.version.is_none() => Severity::Warning,
+                () => Severity::Absent,
             };
             add(state, &with_fix(missing));
         }
@@ -106,18 +106,18 @@ pub fn codecs(profile: &Profile) -> Result<String> {
 }
 
 fn models() -> Finding {
-    let store = Store::from_environment();
+    let store = ModelStore::from_environment();
     let here: Vec<_> = registry().iter().filter(|model| store.has(model)).map(|model| model.name.as_str()).collect();
     let none = || anyhow!("none yet; the first start fetches {DEFAULT_MODEL}, or run `watchpost models fetch`");
-    Finding::of("models", "downloaded", (!here.is_empty()).then(|| here.join(", ")).ok_or_else(none), State::Absent)
+    Finding::of("models", "downloaded", (!here.is_empty()).then(|| here.join(", ")).ok_or_else(none), Severity::Absent)
 }
 
 fn folders(config: Option<&Config>) -> [Finding; 2] {
     let state = config.map_or_else(paths::state_dir, |config| config.node.state_dir());
     let has_outbox = config.is_some_and(|config| config.mqtt.is_some() || !config.webhooks.is_empty());
     [
-        ("state", state, "`state_dir`", if has_outbox { State::Problem } else { State::Warning }),
-        ("cache", paths::cache_dir(), "WATCHPOST_CACHE_DIR", State::Warning),
+        ("state", state, "`state_dir`", if has_outbox { Severity::Problem } else { Severity::Warning }),
+        ("cache", paths::cache_dir(), "WATCHPOST_CACHE_DIR", Severity::Warning),
     ]
     .map(|(name, folder, setting, failed)| {
         let outcome =
@@ -142,7 +142,7 @@ fn descriptors(cameras: u64) -> Finding {
         true => Ok(format!("{allowed}, and about {needed} are needed")),
         false => Err(anyhow!("{allowed}, but about {needed} are needed; raise `LimitNOFILE=` or `ulimit -Hn`")),
     };
-    Finding::of("limits", "open files", outcome, State::Problem)
+    Finding::of("limits", "open files", outcome, Severity::Problem)
 }
 
 #[cfg(test)]
@@ -153,6 +153,6 @@ mod tests {
     fn the_best_int8_feature_is_named_and_a_bare_processor_warned_of() {
         assert!(int8("sse2 avx2 avx_vnni").message.starts_with("avx_vnni: "));
         assert!(int8("fp asimd asimdhp").message.contains("gains less"));
-        assert_eq!(int8("sse2 avx").state, State::Warning);
+        assert_eq!(int8("sse2 avx").state, Severity::Warning);
     }
 }

@@ -9,12 +9,12 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 use serde_json::json;
 
-use self::finding::{Finding, State};
+use self::finding::{Finding, Severity};
 use crate::cli::output::print;
 use crate::config::{Config, ConfigError, Overrides};
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct DoctorArgs {
     /// Check this config's devices, models and sinks too [default: the one that `run` would find]
     #[arg(short, long, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -26,7 +26,7 @@ pub struct Args {
     send_test_event: bool,
 }
 
-pub fn run(args: Args) -> Result<()> {
+pub fn run(args: DoctorArgs) -> Result<()> {
     let path = super::run::config_path(args.config);
     let path = if args.send_test_event { Some(path?) } else { path.ok() };
     let loaded = path.as_ref().map(|path| Config::load(path, &Overrides::default())).transpose();
@@ -37,15 +37,17 @@ pub fn run(args: Args) -> Result<()> {
     let runtimes = crate::detect::runtimes();
     let mut findings = machine::examine(&runtimes, config);
     findings.push(match (&loaded, &path) {
-        (Err(error), _) => Finding::new("config", "file", State::Problem, error),
-        (_, Some(path)) => Finding::new("config", "file", State::Ok, format!("{} is valid", path.display())),
-        (_, None) => Finding::new("config", "file", State::Absent, "none was found; name one with -c to try its sinks"),
+        (Err(error), _) => Finding::new("config", "file", Severity::Problem, error),
+        (_, Some(path)) => Finding::new("config", "file", Severity::Ok, format!("{} is valid", path.display())),
+        (_, None) => {
+            Finding::new("config", "file", Severity::Absent, "none was found; name one with -c to try its sinks")
+        }
     });
     if let Some(config) = config {
         findings.extend(setup::needs(config, &runtimes));
         findings.extend(setup::sinks(config, args.send_test_event)?);
     }
-    let problems = findings.iter().filter(|finding| finding.state == State::Problem).count();
+    let problems = findings.iter().filter(|finding| finding.state == Severity::Problem).count();
     if args.json {
         print(json!({"ok": problems == 0, "version": env!("CARGO_PKG_VERSION"), "findings": findings}))?;
     } else {
@@ -66,10 +68,10 @@ fn show(findings: &[Finding]) -> std::io::Result<()> {
         let width = section.iter().map(|finding| finding.name.chars().count()).max().unwrap_or(0);
         for Finding { name, state, message, .. } in section {
             let state = match state {
-                State::Ok => "ok",
-                State::Absent => "absent",
-                State::Warning => "WARNING",
-                State::Problem => "PROBLEM",
+                Severity::Ok => "ok",
+                Severity::Absent => "absent",
+                Severity::Warning => "WARNING",
+                Severity::Problem => "PROBLEM",
             };
             let message = message.replace('\n', &format!("\n{}", " ".repeat(width + 13)));
             print(format!("  {state:<8} {name:<width$}  {message}"))?;

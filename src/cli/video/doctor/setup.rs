@@ -6,13 +6,13 @@ use std::time::SystemTime;
 
 use anyhow::{Result, anyhow};
 
-use super::finding::{Finding, State};
+use super::finding::{Finding, Severity};
 use super::machine;
 use crate::config::{Config, TierConfig};
 use crate::deliver::try_sinks;
 use crate::detect::{Precision, RuntimeReport};
 use crate::ingest::Profile;
-use crate::model::{DEFAULT_MODEL, Device, Store, manifest};
+use crate::model::{DEFAULT_MODEL, Device, ModelStore, manifest};
 use crate::types::{Event, EventKind, SCHEMA, StreamTime, Utc};
 
 /// No real camera's name, so that no automation takes the event for a real one.
@@ -21,14 +21,14 @@ const TEST_CAMERA: &str = "watchpost-test";
 pub fn needs(config: &Config, runtimes: &[RuntimeReport]) -> Vec<Finding> {
     let tiers = config.tiers.iter().enumerate().filter(|(_, tier)| tier.device != Device::Auto);
     let tiers = tiers.map(|(position, tier)| {
-        Finding::of("config", format!("tier {}", tier.name(position)), device(tier, runtimes), State::Problem)
+        Finding::of("config", format!("tier {}", tier.name(position)), device(tier, runtimes), Severity::Problem)
     });
     let cameras = || config.cameras.values();
     let decoders: BTreeSet<_> = cameras().map(|camera| &camera.decoder).filter(|name| *name != "auto").collect();
     let decoders = decoders.into_iter().map(|name| {
         let outcome = Profile::named(name).and_then(|profile| machine::codecs(&profile));
         let outcome = outcome.map_err(|error| anyhow!("{error:#}, or set `decoder` to auto"));
-        Finding::of("config", format!("decoder {name}"), outcome, State::Problem)
+        Finding::of("config", format!("decoder {name}"), outcome, Severity::Problem)
     });
     let models: BTreeSet<_> = cameras()
         .flat_map(|camera| [camera.model.as_deref().or(Some(DEFAULT_MODEL)), camera.shadow.as_deref()])
@@ -57,14 +57,14 @@ fn device(tier: &TierConfig, runtimes: &[RuntimeReport]) -> Result<String> {
 fn model(name: &str, config: &Config) -> Finding {
     let source = config.models.get(name).map_or(name, |settings| &settings.source);
     let (state, message) = match manifest(source) {
-        Some(model) if Store::from_environment().has(model) => (State::Ok, format!("{name} is downloaded")),
+        Some(model) if ModelStore::from_environment().has(model) => (Severity::Ok, format!("{name} is downloaded")),
         Some(_) => {
-            (State::Absent, format!("{name} is fetched at the first start, or by `watchpost models fetch {source}`"))
+            (Severity::Absent, format!("{name} is fetched at the first start, or by `watchpost models fetch {source}`"))
         }
-        None if source.contains("://") => (State::Ok, format!("{name} is fetched from its `source` when needed")),
-        None if Path::new(source).is_file() => (State::Ok, format!("{source} is there")),
+        None if source.contains("://") => (Severity::Ok, format!("{name} is fetched from its `source` when needed")),
+        None if Path::new(source).is_file() => (Severity::Ok, format!("{source} is there")),
         None => {
-            (State::Problem, format!("there is no file {source}; correct the path, or see `watchpost models list`"))
+            (Severity::Problem, format!("there is no file {source}; correct the path, or see `watchpost models list`"))
         }
     };
     Finding::new("config", "model", state, message)
@@ -80,6 +80,6 @@ pub fn sinks(config: &Config, send_test_event: bool) -> Result<Vec<Finding>> {
         stream_time: StreamTime::default(),
         subject: None,
     });
-    let trials = crate::cli::process::runtime()?.block_on(try_sinks(&config.delivery(&[]), event.as_ref()));
-    Ok(trials.into_iter().map(|trial| Finding::of("sinks", trial.sink, trial.outcome, State::Problem)).collect())
+    let checks = crate::cli::process::runtime()?.block_on(try_sinks(&config.delivery(&[]), event.as_ref()));
+    Ok(checks.into_iter().map(|check| Finding::of("sinks", check.sink, check.outcome, Severity::Problem)).collect())
 }

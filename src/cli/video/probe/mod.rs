@@ -21,9 +21,9 @@ use survey::Survey;
 const LONG_KEYFRAME_INTERVAL: f64 = 4.5;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct ProbeArgs {
     #[command(flatten)]
-    target: target::Args,
+    target: target::TargetArgs,
     /// Report as JSON
     #[arg(long)]
     json: bool,
@@ -38,7 +38,7 @@ pub struct Args {
     keyframe_wait: Span,
 }
 
-pub fn run(args: Args) -> Result<()> {
+pub fn run(args: ProbeArgs) -> Result<()> {
     for (flag, span) in [("--duration", args.duration), ("--keyframe-wait", args.keyframe_wait)] {
         if !(Span::secs(1)..=Span::secs(600)).contains(&span) {
             bail!(ConfigError::usage(flag, format!("{span} is out of range; use 1s to 10m")));

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use serde::Serialize;
 
-use crate::ingest::{Facts, Failure, Listener, Settings, Stop, Stream};
+use crate::ingest::{Facts, Failure, Listener, Player, SourceSettings, Stop};
 use crate::types::Frame;
 
 /// Above any camera's rate, so that every frame is seen.
@@ -74,11 +74,11 @@ impl Listener for Surveyor {
 }
 
 /// Measures for `duration`, or up to `keyframe_wait` if that takes in a second keyframe. Gives the last frame too.
-pub fn take(settings: Settings, duration: Duration, keyframe_wait: Duration) -> Result<(Survey, Frame), Failure> {
+pub fn take(settings: SourceSettings, duration: Duration, keyframe_wait: Duration) -> Result<(Survey, Frame), Failure> {
     let live = settings.source.is_live();
     let surveyor = Arc::new(Surveyor { live, duration, keyframe_wait, stop: Stop::default(), seen: Mutex::default() });
     let mut stream =
-        Stream::new(Settings { paced: false, ..settings }, surveyor.clone()).first_picture_within(keyframe_wait);
+        Player::new(SourceSettings { paced: false, ..settings }, surveyor.clone()).first_picture_within(keyframe_wait);
     stream.play(&surveyor.stop)?;
     let (marks, frame) = std::mem::take(&mut *surveyor.seen.lock());
     let frame = frame.ok_or_else(Failure::no_video)?;

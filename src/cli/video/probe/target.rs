@@ -11,7 +11,7 @@ const TARGET: &str = "URL|CAMERA";
 
 #[derive(clap::Args)]
 #[group(id = "camera")]
-pub struct Args {
+pub struct TargetArgs {
     // Plain text, because clap would quote a malformed URL with its password.
     /// A URL, a device, a file, or the name of a camera in the config
     #[arg(value_name = TARGET)]
@@ -48,7 +48,7 @@ pub struct Args {
     timeout: Option<Span>,
 }
 
-impl Args {
+impl TargetArgs {
     /// The camera, and its name if it came from the config. Flags win over the file.
     pub fn camera(self) -> Result<(Option<Name>, CameraConfig), ConfigError> {
         let (name, mut camera) = self.find()?;

@@ -9,31 +9,32 @@ use tokio::time::Instant;
 
 use super::retained::{ONLINE, Payload};
 
-/// Lets the rest of the other node's goodbye arrive first.
+/// Lets the rest of the other node's last messages arrive before this node corrects them.
 const PAUSE: Duration = Duration::from_secs(1);
-/// Two nodes that both have the camera answer each other for as long as that lasts, so they do it seldom.
+/// Two nodes that both have the camera correct each other without end, so they do it seldom.
 const LONG_PAUSE: Duration = Duration::from_secs(15);
-/// A broker may drop an echo, which must not hide another client's word for ever.
+/// How long this node waits for its own message to come back. A broker may drop it, and another client's
+/// equal message must not be taken for it later.
 const ECHO_WITHIN: Duration = Duration::from_secs(30);
 
 /// Lasts for one connection.
 #[derive(Default)]
-pub struct Disputes {
+pub struct StatusConflicts {
     /// By topic. Each is subscribed to.
-    statuses: BTreeMap<String, Status>,
+    statuses: BTreeMap<String, StatusTopic>,
     /// When to answer, by camera.
     due: BTreeMap<String, Instant>,
 }
 
 #[derive(Default)]
-struct Status {
+struct StatusTopic {
     camera: String,
     last_sent: Payload,
     /// What was sent and has not come back yet, oldest first.
     echoes: VecDeque<(Instant, Payload)>,
 }
 
-impl Disputes {
+impl StatusConflicts {
     /// Returns whether `topic` must be subscribed to first.
     pub fn sending(&mut self, topic: &str, camera: &str, payload: &Payload, now: Instant) -> bool {
         let is_new = !self.statuses.contains_key(topic);
@@ -50,7 +51,7 @@ impl Disputes {
             status.echoes.drain(..=echo);
             return;
         }
-        // Even the same word is answered, because the other node's counts and device come with it.
+        // Even an equal status is answered, because the other node has also overwritten the counts and the device.
         let is_goodbye = payload != ONLINE.as_bytes() && *status.last_sent != payload;
         let due = now + if is_goodbye { PAUSE } else { LONG_PAUSE };
         self.due.entry(status.camera.clone()).and_modify(|earlier| *earlier = due.min(*earlier)).or_insert(due);
@@ -72,12 +73,12 @@ mod tests {
 
     /// The wait before an answer, if there is one. What is heard comes `late`.
     fn answer(sent: &[&str], heard: &[&str], late: Duration) -> Option<Duration> {
-        let (mut disputes, start) = (Disputes::default(), Instant::now());
+        let (mut conflicts, start) = (StatusConflicts::default(), Instant::now());
         for (index, word) in sent.iter().enumerate() {
-            assert_eq!(disputes.sending("status", "gate", &word.as_bytes().to_vec().into(), start), index == 0);
+            assert_eq!(conflicts.sending("status", "gate", &word.as_bytes().to_vec().into(), start), index == 0);
         }
-        heard.iter().for_each(|word| disputes.hear("status", word.as_bytes(), start + late));
-        disputes.due.get("gate").map(|due| *due - start - late)
+        heard.iter().for_each(|word| conflicts.hear("status", word.as_bytes(), start + late));
+        conflicts.due.get("gate").map(|due| *due - start - late)
     }
 
     #[test]

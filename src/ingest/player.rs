@@ -9,13 +9,13 @@ use gstreamer::{self as gst, prelude::*};
 use parking_lot::Mutex;
 
 use super::connection::Connection;
+use super::diagnose::why_unreachable;
 use super::elements;
-use super::reach::why_unreachable;
 use super::reconnect::{LONGEST_RETRY, first_picture_overdue, retry_wait, watchdog};
 use super::sampler::Sampler;
 use super::still::Still;
 use super::teardown::Teardowns;
-use super::{Cause, Facts, Failure, Listener, Settings, Source, Stop, decode, origin};
+use super::{Cause, Facts, Failure, Listener, Source, SourceSettings, Stop, decode, source_elements};
 use crate::backoff::Backoff;
 use crate::files::{is_picture, media_files};
 use crate::resources::check_room_for_threads;
@@ -24,8 +24,8 @@ const POLL: gst::ClockTime = gst::ClockTime::from_mseconds(250);
 /// About as many as an RTSP pipeline starts.
 const PIPELINE_THREADS: usize = 6;
 
-pub struct Stream {
-    settings: Settings,
+pub struct Player {
+    settings: SourceSettings,
     listener: Arc<dyn Listener>,
     sampler: Arc<Mutex<Sampler>>,
     teardowns: Teardowns,
@@ -35,8 +35,8 @@ pub struct Stream {
     first_picture_within: Duration,
 }
 
-impl Stream {
-    pub fn new(settings: Settings, listener: Arc<dyn Listener>) -> Self {
+impl Player {
+    pub fn new(settings: SourceSettings, listener: Arc<dyn Listener>) -> Self {
         let sampler = Arc::new(Mutex::new(Sampler::new(listener.fps(), settings.source.is_live())));
         Self {
             settings,
@@ -135,7 +135,7 @@ impl Stream {
         elements::init()?;
         self.sampler.lock().reconnected();
         let connection = Connection::new(self.settings.clone(), self.sampler.clone(), self.listener.clone());
-        let pipeline = origin::pipeline(source, &connection)?;
+        let pipeline = source_elements::pipeline(source, &connection)?;
         let outcome = watch(&pipeline, &connection, stop, self.first_picture_within);
         connection.close();
         if outcome.is_ok() && !stop.is_raised() && !self.warned_short {

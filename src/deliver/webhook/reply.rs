@@ -7,7 +7,7 @@ use reqwest::StatusCode;
 const LONGEST_WAIT: Duration = Duration::from_secs(3600);
 
 #[derive(Debug, PartialEq)]
-pub enum Answer {
+pub enum WebhookReply {
     Accepted,
     /// This payload will never be taken.
     Rejected(String),
@@ -18,7 +18,7 @@ pub enum Answer {
     },
 }
 
-impl Answer {
+impl WebhookReply {
     /// A wrong address or credential fails every message alike and can be put right, so it rejects none.
     pub fn of(status: StatusCode, retry_after: Option<&str>, now: SystemTime) -> Self {
         let advice = match status.as_u16() {
@@ -49,11 +49,14 @@ mod tests {
 
     #[test]
     fn retry_after_is_seconds_or_a_date_and_at_most_an_hour() {
-        let wait =
-            |status, header| match Answer::of(StatusCode::from_u16(status).unwrap(), header, SystemTime::UNIX_EPOCH) {
-                Answer::Failed { wait, .. } => wait.as_secs(),
-                other => panic!("{status} gave {other:?}"),
-            };
+        let wait = |status, header| match WebhookReply::of(
+            StatusCode::from_u16(status).unwrap(),
+            header,
+            SystemTime::UNIX_EPOCH,
+        ) {
+            WebhookReply::Failed { wait, .. } => wait.as_secs(),
+            other => panic!("{status} gave {other:?}"),
+        };
         assert_eq!(wait(429, Some(" 12")), 12);
         assert_eq!(wait(503, Some("Thu, 01 Jan 1970 00:01:30 GMT")), 90);
         assert_eq!(wait(503, Some("18446744073709551615")), 3600);

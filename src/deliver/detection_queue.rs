@@ -11,26 +11,26 @@ use super::health::Health;
 use crate::types::Name;
 
 const CAPACITY: usize = 512;
-const FRESH_FOR: Duration = Duration::from_secs(2);
+const LONGEST_WAIT: Duration = Duration::from_secs(2);
 
-pub struct Message {
+pub struct QueuedMessage {
     pub camera: Name,
     pub json: Arc<str>,
     pub queued: Instant,
 }
 
-pub struct Fresh {
-    queue: Mutex<VecDeque<Message>>,
+pub struct DetectionQueue {
+    queue: Mutex<VecDeque<QueuedMessage>>,
     arrived: Notify,
     health: Arc<Health>,
 }
 
-impl Fresh {
+impl DetectionQueue {
     pub fn new(health: Arc<Health>) -> Self {
         Self { queue: Mutex::default(), arrived: Notify::new(), health }
     }
 
-    pub fn push(&self, message: Message) {
+    pub fn push(&self, message: QueuedMessage) {
         let mut queue = self.queue.lock();
         let now = message.queued;
         queue.push_back(message);
@@ -39,7 +39,7 @@ impl Fresh {
     }
 
     /// Cancel safe.
-    pub async fn next(&self) -> Message {
+    pub async fn next(&self) -> QueuedMessage {
         loop {
             if let Some(message) = self.pop(Instant::now()) {
                 return message;
@@ -56,14 +56,14 @@ impl Fresh {
         self.trim(&mut self.queue.lock(), Instant::now());
     }
 
-    fn pop(&self, now: Instant) -> Option<Message> {
+    fn pop(&self, now: Instant) -> Option<QueuedMessage> {
         let mut queue = self.queue.lock();
         self.trim(&mut queue, now);
         queue.pop_front()
     }
 
-    fn trim(&self, queue: &mut VecDeque<Message>, now: Instant) {
-        let stale = queue.iter().take_while(|message| message.queued + FRESH_FOR < now).count();
+    fn trim(&self, queue: &mut VecDeque<QueuedMessage>, now: Instant) {
+        let stale = queue.iter().take_while(|message| message.queued + LONGEST_WAIT < now).count();
         let dropped = stale.max(queue.len().saturating_sub(CAPACITY));
         if dropped > 0 {
             queue.drain(..dropped);
@@ -79,13 +79,13 @@ mod tests {
 
     #[test]
     fn the_oldest_and_the_stale_are_dropped_and_counted() {
-        let fresh = Fresh::new(Arc::new(Health::new("test", SinkKind::Webhook)));
+        let detections = DetectionQueue::new(Arc::new(Health::new("test", SinkKind::Webhook)));
         let queued = Instant::now();
         for number in 0..CAPACITY + 3 {
-            fresh.push(Message { camera: "gate".into(), json: number.to_string().into(), queued });
+            detections.push(QueuedMessage { camera: "gate".into(), json: number.to_string().into(), queued });
         }
-        assert_eq!(&*fresh.pop(queued).unwrap().json, "3");
-        assert!(fresh.pop(queued + FRESH_FOR * 2).is_none());
-        assert_eq!(fresh.health.status().dropped, CAPACITY as u64 + 2);
+        assert_eq!(&*detections.pop(queued).unwrap().json, "3");
+        assert!(detections.pop(queued + LONGEST_WAIT * 2).is_none());
+        assert_eq!(detections.health.status().dropped, CAPACITY as u64 + 2);
     }
 }

@@ -4,14 +4,14 @@ use super::sink::Plan;
 use super::{Settings, Stream};
 use crate::types::Event;
 
-pub struct Trial {
+pub struct SinkCheck {
     pub sink: String,
     /// What happened. An error holds the next step, and no secret.
     pub outcome: anyhow::Result<String>,
 }
 
 /// Reaches all sinks at once, and hands `event` to those that take events.
-pub async fn try_sinks(settings: &Settings, event: Option<&Event>) -> Vec<Trial> {
+pub async fn try_sinks(settings: &Settings, event: Option<&Event>) -> Vec<SinkCheck> {
     let start = |(sink, plan): (String, anyhow::Result<Plan>)| {
         let event = event.cloned();
         let task = tokio::spawn(async move {
@@ -24,9 +24,9 @@ pub async fn try_sinks(settings: &Settings, event: Option<&Event>) -> Vec<Trial>
         });
         (sink, task)
     };
-    let mut trials = Vec::new();
+    let mut checks = Vec::new();
     for (sink, task) in Plan::each(settings).into_iter().map(start).collect::<Vec<_>>() {
-        trials.push(Trial { sink, outcome: task.await.unwrap_or_else(|error| Err(error.into())) });
+        checks.push(SinkCheck { sink, outcome: task.await.unwrap_or_else(|error| Err(error.into())) });
     }
-    trials
+    checks
 }

@@ -1,22 +1,23 @@
-//! GStreamer reports every failed connect alike. A plain socket tells them apart.
+//! Finds out why a camera cannot be reached. GStreamer reports DNS, refused and timed-out connects alike,
+//! so this tries again with a plain socket.
 
 use std::net::{TcpStream, ToSocketAddrs};
 use std::time::Duration;
 
 use native_tls::{Certificate, HandshakeError, TlsConnector};
 
-use super::{Cause, Failure, Settings};
+use super::{Cause, Failure, SourceSettings};
 
-const PATIENCE: Duration = Duration::from_secs(1);
+const TIMEOUT: Duration = Duration::from_secs(1);
 
-pub(super) fn why_unreachable(settings: &Settings) -> Option<Failure> {
+pub(super) fn why_unreachable(settings: &SourceSettings) -> Option<Failure> {
     let url = settings.source.url()?.expose();
     let host = url.host_str()?.trim_matches(['[', ']']);
     let port = url.port_or_known_default().unwrap_or(if url.scheme() == "rtsps" { 322 } else { 554 });
     let Ok(addresses) = (host, port).to_socket_addrs() else { return Some(Failure::new(Cause::Dns, host)) };
     let mut failure = None;
     for address in addresses.take(2) {
-        let cause = match TcpStream::connect_timeout(&address, PATIENCE) {
+        let cause = match TcpStream::connect_timeout(&address, TIMEOUT) {
             Ok(socket) if url.scheme() == "https" && settings.tls_verify => {
                 return why_untrusted(socket, host, settings);
             }
@@ -29,8 +30,8 @@ pub(super) fn why_unreachable(settings: &Settings) -> Option<Failure> {
     failure
 }
 
-fn why_untrusted(socket: TcpStream, host: &str, settings: &Settings) -> Option<Failure> {
-    socket.set_read_timeout(Some(PATIENCE)).ok()?;
+fn why_untrusted(socket: TcpStream, host: &str, settings: &SourceSettings) -> Option<Failure> {
+    socket.set_read_timeout(Some(TIMEOUT)).ok()?;
     let mut connector = TlsConnector::builder();
     if let Some(path) = &settings.ca_file {
         connector.disable_built_in_roots(true);

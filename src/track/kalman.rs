@@ -42,13 +42,13 @@ impl Axis {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Filter {
+pub(super) struct KalmanFilter {
     axes: [Axis; 2],
     width: f32,
     height: f32,
 }
 
-impl Filter {
+impl KalmanFilter {
     pub fn new(bbox: BBox) -> Self {
         let extent = bbox.extent().max(1.0);
         let axis = |position| Axis {

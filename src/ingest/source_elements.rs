@@ -8,7 +8,7 @@ use gstreamer::{self as gst, prelude::*};
 
 use super::connection::Connection;
 use super::elements;
-use super::settings::{Settings, Transport};
+use super::settings::{SourceSettings, Transport};
 use super::{Cause, Failure, Source, decode, rtsp};
 use crate::types::SecretUrl;
 
@@ -72,7 +72,7 @@ fn device(path: &Path) -> anyhow::Result<gst::Element> {
     Ok(source)
 }
 
-fn http(url: &SecretUrl, settings: &Settings) -> anyhow::Result<gst::Element> {
+fn http(url: &SecretUrl, settings: &SourceSettings) -> anyhow::Result<gst::Element> {
     let source = elements::element("souphttpsrc")?;
     source.set_property("location", url.without_credentials().as_str());
     source.set_property("is-live", true);

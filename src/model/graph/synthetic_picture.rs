@@ -1,17 +1,18 @@
-//! Synthetic "dead leaves" pictures: overlapping shapes of all sizes, which have the statistics of photographs.
+//! Pictures for calibrating and checking a model. They are overlapping shapes of all sizes (the "dead leaves" model),
+//! which gives them the statistics of photographs.
 
 use crate::types::Size;
 
 const RADII: [f32; 2] = [7.0, 150.0];
-/// 1,500 leaves on 416x416.
-const PIXELS_PER_LEAF: usize = 115;
+/// 1,500 shapes on 416x416.
+const PIXELS_PER_SHAPE: usize = 115;
 
 /// Interleaved RGB. The same seed always gives the same picture.
-pub fn dead_leaves(size: Size, seed: u64) -> Vec<u8> {
+pub fn synthetic_picture(size: Size, seed: u64) -> Vec<u8> {
     let (width, height) = (size.width as usize, size.height as usize);
     let mut random = fastrand::Rng::with_seed(seed);
     let mut pixels = vec![[114u8; 3]; size.area()];
-    for _ in 0..size.area() / PIXELS_PER_LEAF {
+    for _ in 0..size.area() / PIXELS_PER_SHAPE {
         // A density of 1/r^3 makes the picture look the same at every scale.
         let [small, large] = RADII.map(|radius| radius.powi(-2));
         let long = (small + (large - small) * random.f32()).powf(-0.5);
