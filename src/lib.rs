@@ -19,13 +19,15 @@ mod files;
 pub mod model;
 mod paths;
 mod resources;
+mod spelling;
 mod table;
 mod telemetry;
 mod threads;
 pub mod types;
 
-#[cfg(feature = "video")]
 mod analysis;
+#[cfg(feature = "video")]
+mod backoff;
 #[cfg(feature = "video")]
 pub mod config;
 #[cfg(feature = "video")]

@@ -3,36 +3,20 @@
 #[cfg(feature = "video")]
 mod decoders;
 mod detectors;
+mod options;
 mod report;
 
-use std::time::Duration;
-
 use anyhow::Result;
-use image::RgbImage;
 
 pub use detectors::read_pictures;
-pub use report::Report;
+pub use options::AcceptOptions;
+pub use report::AcceptReport;
 
-use crate::detect::Request;
-
-pub struct Job {
-    /// Its `device` and `precision` narrow what is tried.
-    pub request: Request,
-    pub pictures: Vec<RgbImage>,
-    /// Of each timing.
-    pub length: Duration,
-    #[cfg(feature = "video")]
-    pub clip: Option<std::path::PathBuf>,
-    /// Decode profiles beside the built-in ones.
-    #[cfg(feature = "video")]
-    pub profiles: Vec<String>,
-}
-
-pub fn run(job: &Job) -> Result<Report> {
+pub fn run(options: &AcceptOptions) -> Result<AcceptReport> {
     // First, so that a mistyped file is refused before any engine is built.
     #[cfg(feature = "video")]
-    let decoders = decoders::try_all(job)?;
+    let decoders = decoders::try_all(options)?;
     #[cfg(not(feature = "video"))]
     let decoders = Vec::new();
-    Ok(Report::new(job, detectors::try_all(job)?, decoders))
+    Ok(AcceptReport::new(options, detectors::try_all(options)?, decoders))
 }

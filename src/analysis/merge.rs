@@ -8,7 +8,7 @@ use crate::config::CameraConfig;
 use crate::detect::task::Findings;
 use crate::detect::task::boxes::nms;
 use crate::prepare::Region;
-use crate::rules::Rejection;
+use crate::rules::RejectReason;
 use crate::track::Observation;
 use crate::types::{BBox, Name, Size};
 
@@ -22,7 +22,7 @@ pub struct Rejected {
     pub score: f32,
     #[serde(rename = "box")]
     pub bbox: BBox,
-    pub reason: Rejection,
+    pub reason: RejectReason,
 }
 
 #[derive(Default)]
@@ -69,13 +69,13 @@ pub(super) fn merge(
             other.region != *region && is_better_view(&other.seen, seen, other_rank < rank, iou)
         });
         let rejection = config.filter().rejection(&seen.label, seen.score, seen.bbox, picture);
-        if is_duplicate || rejection == Some(Rejection::Label) {
+        if is_duplicate || rejection == Some(RejectReason::Label) {
             continue;
         }
         if let Some(reason) = rejection {
             merged.rejected.push(Rejected { label: seen.label.clone(), score: seen.score, bbox: seen.bbox, reason });
         }
-        if rejection.is_none_or(|reason| reason == Rejection::LowScore) {
+        if rejection.is_none_or(|reason| reason == RejectReason::LowScore) {
             merged.kept.push(Observation { confident: rejection.is_none(), ..seen.clone() });
         }
     }

@@ -3,6 +3,7 @@
 mod accept;
 mod manual;
 mod models;
+mod output;
 mod process;
 mod runtime;
 #[cfg(feature = "video")]
@@ -12,7 +13,7 @@ use std::io::Write;
 
 use clap::{CommandFactory, Parser};
 
-use crate::telemetry::{LogFormat, start_logging};
+use crate::telemetry::{LogFormat, LogWriter, start_logging};
 
 /// Real-time video analytics: cameras in, detections and events out.
 #[derive(Parser)]
@@ -32,22 +33,17 @@ struct Cli {
 enum Command {
     #[cfg(feature = "video")]
     #[command(flatten)]
-    Video(video::Command),
+    Video(video::VideoCommand),
     /// Check and time every device and decoder of this machine, and print a report to share
-    Accept(accept::Args),
+    Accept(accept::AcceptArgs),
     /// List, fetch and inspect models
-    Models(models::Args),
+    Models(models::ModelsArgs),
     /// Install the inference libraries
-    Runtime(runtime::Args),
+    Runtime(runtime::RuntimeArgs),
     /// Print a shell's completion script
     Completions(manual::CompletionsArgs),
     /// Print the man page
     Man(manual::ManArgs),
-}
-
-/// Writes a line of data. Unlike `println!`, a closed pipe is an error and not a panic.
-fn print(line: impl std::fmt::Display) -> std::io::Result<()> {
-    writeln!(std::io::stdout().lock(), "{line}")
 }
 
 fn is_bad_usage(error: &anyhow::Error) -> bool {
@@ -84,7 +80,7 @@ pub fn main() -> ! {
         }
         Err(error) => {
             match cli.log_format {
-                LogFormat::Text => drop(writeln!(std::io::stderr(), "error: {error:#}")),
+                LogFormat::Text => drop(LogWriter.write_all(format!("error: {error:#}\n").as_bytes())),
                 LogFormat::Json => tracing::error!("{error:#}"),
             }
             if is_bad_usage(&error) { 2 } else { 1 }

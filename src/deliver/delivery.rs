@@ -124,9 +124,9 @@ impl Delivery {
         self.retained.set(Key::Camera(camera.into(), subtopic), payload);
     }
 
-    /// Keeps a [`Device`]'s discovery payload; an empty one removes the device.
+    /// Keeps a [`CameraDevice`]'s discovery payload; an empty one removes the device.
     pub fn retain_device(&self, id: &str, payload: Vec<u8>) {
-        self.retained.set(Key::Device(id.into()), payload);
+        self.retained.set(Key::CameraDevice(id.into()), payload);
     }
 
     /// Whether the broker has acknowledged every removal and every device.

@@ -3,11 +3,10 @@
 //! Events go through the outbox, which each sink reads at its own pace. Detections go through a short queue
 //! per sink. A caller only ever appends to a queue in memory.
 
-mod backoff;
 mod change;
 mod delivery;
 mod destinations;
-mod fresh;
+mod detection_queue;
 mod health;
 mod home_assistant;
 mod json;
@@ -17,24 +16,24 @@ mod outbox;
 mod recipients;
 mod settings;
 mod sink;
+mod sink_check;
 mod status;
 mod stdout;
 mod switch;
 mod tls;
 mod topic;
-mod trial;
 mod wait;
 mod webhook;
 mod withheld;
 
 pub use delivery::{CameraTopics, Delivery};
-pub use home_assistant::{Device, Platforms, device_id};
+pub use home_assistant::{CameraDevice, Platforms, device_id};
 pub use mqtt::default_client_id;
 pub(crate) use outbox::{LineKey, create_state_folder, stored_highest_track};
 pub use settings::{MqttSettings, OutboxSettings, Settings, Stream, WebhookSettings};
+pub use sink_check::{SinkCheck, try_sinks};
 pub use status::{DeliveryStatus, OutboxStatus, SinkKind, SinkStatus};
 pub use switch::{Switch, on_or_off};
 pub use topic::{CameraTopic, topic_segment};
-pub use trial::{Trial, try_sinks};
 
 use json::to_json;

@@ -8,7 +8,7 @@ use anyhow::Context;
 use crossbeam_channel::Sender;
 use tokio::{runtime::Handle, sync::Notify, task::JoinHandle};
 
-use super::fresh::{Fresh, Message};
+use super::detection_queue::{DetectionQueue, QueuedMessage};
 use super::health::Health;
 use super::link::Link;
 use super::mqtt::{self, Mqtt, Retained};
@@ -79,8 +79,8 @@ impl SinkPlan {
     pub async fn try_once(self, event: Option<&Event>) -> anyhow::Result<String> {
         let tls = &self.identity.tls;
         match &self.identity.target {
-            SinkTarget::Mqtt { settings, .. } => mqtt::visit(settings, tls, event).await,
-            SinkTarget::Webhook(settings) => Webhook::new(settings, tls)?.visit(event).await,
+            SinkTarget::Mqtt { settings, .. } => mqtt::check(settings, tls, event).await,
+            SinkTarget::Webhook(settings) => Webhook::new(settings, tls)?.check(event).await,
         }
     }
 
@@ -122,8 +122,12 @@ impl SinkPlan {
         }
         let kind = if matches!(client, Client::Mqtt(_)) { SinkKind::Mqtt } else { SinkKind::Webhook };
         let health = Arc::new(Health::new(&identity.recipient.name, kind));
-        let link =
-            Arc::new(Link { fresh: Fresh::new(health.clone()), health, posting: false.into(), stop: Notify::new() });
+        let link = Arc::new(Link {
+            detections: DetectionQueue::new(health.clone()),
+            health,
+            posting: false.into(),
+            stop: Notify::new(),
+        });
         let feed = outbox.feed(&identity.recipient.key);
         let task = match client {
             Client::Mqtt(mqtt) => runtime.spawn(mqtt.run(link.clone(), feed, retained.clone(), switches.clone())),
@@ -140,12 +144,16 @@ impl Sink {
 
     pub fn offer(&self, camera: &Name, json: &Arc<str>) {
         if self.identity.sends(Stream::Detections) {
-            self.link.fresh.push(Message { camera: camera.clone(), json: json.clone(), queued: Instant::now() });
+            self.link.detections.push(QueuedMessage {
+                camera: camera.clone(),
+                json: json.clone(),
+                queued: Instant::now(),
+            });
         }
     }
 
     pub fn status(&self) -> SinkStatus {
-        self.link.fresh.drop_stale();
+        self.link.detections.drop_stale();
         let (backlog, evicted) = self.outbox.backlog_and_evicted(&self.identity.recipient.key);
         let status = self.link.health.status();
         SinkStatus { backlog, dropped: status.dropped + evicted, ..status }
@@ -155,7 +163,8 @@ impl Sink {
     pub fn drain(&self) -> impl Fn() -> bool {
         let failures = self.link.health.failures();
         self.link.health.hurry();
-        let is_idle = || self.status().backlog == 0 && self.link.fresh.is_empty() && !self.link.posting.load(SeqCst);
+        let is_idle =
+            || self.status().backlog == 0 && self.link.detections.is_empty() && !self.link.posting.load(SeqCst);
         move || self.link.health.failures() > failures || is_idle()
     }
 }

@@ -14,7 +14,7 @@ use super::{Camera, CameraListener, Output, Route};
 use crate::analysis::{Outage, Pacing};
 use crate::config::{CameraConfig, Config, TierConfig};
 use crate::detect::Info;
-use crate::ingest::{Source, Stop, Stream};
+use crate::ingest::{Player, Source, Stop};
 use crate::types::{EndReason, Name};
 
 /// For a file's last frame. Only a hung detector takes this long.
@@ -89,7 +89,7 @@ impl Analyzer {
         let config = CameraConfig { url: Some(Source::Path(path.into())), ..self.camera.clone() };
         let settings = config.ingest_once().context("no source")?;
         let (camera, tier) = (self.run.camera(name, &config, output)?, &self.run.route(&config)?.tier);
-        let played = Stream::new(settings, CameraListener::new(&camera)).play(stop);
+        let played = Player::new(settings, CameraListener::new(&camera)).play(stop);
         self.run.finish(&camera, if stop.is_raised() { EndReason::Shutdown } else { EndReason::EndOfFile });
         played?;
         let status = camera.status();

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::camera::ReaderId;
 use super::{Camera, fault};
 use crate::analysis::{Effect, Input, Outage};
-use crate::ingest::{self, Facts, Failure, Listener, Stop, Stream};
+use crate::ingest::{self, Facts, Failure, Listener, Player, Stop};
 use crate::schedule::DropReason;
 use crate::threads::{contained, spawn};
 use crate::types::{EndReason, Frame};
@@ -95,9 +95,9 @@ pub(super) fn disabled() -> Outage {
     Outage::planned("disabled", EndReason::CameraOffline)
 }
 
-fn read(settings: ingest::Settings, listener: &Arc<CameraListener>, stop: &Stop, delay: Duration) {
+fn read(settings: ingest::SourceSettings, listener: &Arc<CameraListener>, stop: &Stop, delay: Duration) {
     stop.wait(delay);
-    let mut stream = Stream::new(settings, listener.clone());
+    let mut stream = Player::new(settings, listener.clone());
     loop {
         match contained(|| Ok(stream.keep_playing(stop, |failure, wait| listener.failed(failure, Some(wait))))) {
             Ok(_) if stop.is_raised() => return,

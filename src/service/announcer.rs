@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use super::state::{NodeState, StateInMemory};
 use crate::config::{CameraConfig, Config};
-use crate::deliver::{CameraTopic, Delivery, Device, device_id, on_or_off};
+use crate::deliver::{CameraDevice, CameraTopic, Delivery, device_id, on_or_off};
 use crate::types::Name;
 
 pub(super) struct Announcer {
@@ -89,11 +89,11 @@ impl Announcer {
     }
 }
 
-fn devices(config: &Config) -> BTreeMap<String, Device> {
+fn devices(config: &Config) -> BTreeMap<String, CameraDevice> {
     let Some(mqtt) = config.mqtt.as_ref().filter(|mqtt| mqtt.home_assistant) else { return BTreeMap::new() };
     let node = config.node_name();
     let describe = |(name, camera): (&Name, &CameraConfig)| {
-        let mut device = Device::new(mqtt.prefix(), &node, name);
+        let mut device = CameraDevice::new(mqtt.prefix(), &node, name);
         if camera.snapshots {
             device.add_snapshot();
         }

@@ -8,13 +8,13 @@ use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 
 use crate::engine::{CameraState, Status};
-use crate::telemetry::Histogram;
+use crate::telemetry::{Histogram, dropped_log_lines};
 
 type Labels = Vec<(&'static str, String)>;
 
 pub(super) fn render(status: Status) -> String {
     let mut registry = Registry::with_prefix("watchpost");
-    registry.register_collector(Box::new(Snapshot(status)));
+    registry.register_collector(Box::new(StatusCollector(status)));
     let mut text = String::new();
     // Writing to a string cannot fail.
     let _ = prometheus_client::encoding::text::encode(&mut text, &registry);
@@ -30,9 +30,9 @@ fn with(labels: &Labels, name: &'static str, value: impl ToString) -> Labels {
     labels.iter().cloned().chain([(name, value.to_string())]).collect()
 }
 
-struct Writer<'a>(DescriptorEncoder<'a>);
+struct MetricWriter<'a>(DescriptorEncoder<'a>);
 
-impl Writer<'_> {
+impl MetricWriter<'_> {
     fn counter<T: EncodeCounterValue>(
         &mut self,
         name: &str,
@@ -54,6 +54,11 @@ impl Writer<'_> {
         self.0.encode_descriptor(name, help, None, MetricType::Gauge)?.encode_gauge(&value)
     }
 
+    fn single_counter(&mut self, name: &str, help: &str, value: u64) -> Result {
+        let mut metric = self.0.encode_descriptor(name, help, None, MetricType::Counter)?;
+        metric.encode_counter::<NoLabelSet, _, u64>(&value, None)
+    }
+
     fn histogram<'h>(
         &mut self,
         name: &str,
@@ -73,11 +78,11 @@ impl Writer<'_> {
 }
 
 #[derive(Debug)]
-struct Snapshot(Status);
+struct StatusCollector(Status);
 
-impl Collector for Snapshot {
+impl Collector for StatusCollector {
     fn encode(&self, encoder: DescriptorEncoder) -> Result {
-        let mut out = Writer(encoder);
+        let mut out = MetricWriter(encoder);
         out.single("ready", "Whether a detector serves.", self.0.ready.into())?;
         out.single(
             "degraded",
@@ -86,6 +91,7 @@ impl Collector for Snapshot {
         )?;
         let shard = self.0.shard.map(|shard| (vec![("shard", shard.index().to_string())], shard.count().into()));
         out.gauge("shards", "How many shards this node takes there to be.", shard)?;
+        out.single_counter("log_lines_dropped", "Log lines that standard error did not take.", dropped_log_lines())?;
         self.cameras(&mut out)?;
         self.tiers(&mut out)?;
         self.routing(&mut out)?;
@@ -93,8 +99,8 @@ impl Collector for Snapshot {
     }
 }
 
-impl Snapshot {
-    fn cameras(&self, out: &mut Writer) -> Result {
+impl StatusCollector {
+    fn cameras(&self, out: &mut MetricWriter) -> Result {
         let all = || self.0.cameras.iter().map(|(name, camera)| (vec![("camera", name.to_string())], camera));
         let outcomes = all().flat_map(|(labels, camera)| {
             [("examined", camera.examined), ("skipped", camera.skipped), ("dropped", camera.dropped)]
@@ -140,7 +146,7 @@ impl Snapshot {
         )
     }
 
-    fn tiers(&self, out: &mut Writer) -> Result {
+    fn tiers(&self, out: &mut MetricWriter) -> Result {
         let all = || self.0.tiers.iter().map(|tier| (vec![("tier", tier.name.clone())], tier));
         out.gauge(
             "tier_up",
@@ -181,7 +187,7 @@ impl Snapshot {
         )
     }
 
-    fn routing(&self, out: &mut Writer) -> Result {
+    fn routing(&self, out: &mut MetricWriter) -> Result {
         let tiers = || self.0.tiers.iter().map(|tier| (vec![("tier", tier.name.clone())], tier));
         out.gauge(
             "tier_load",
@@ -233,7 +239,7 @@ impl Snapshot {
         out.histogram("stage_seconds", "Time in each stage.", names.into_iter().zip(&stages))
     }
 
-    fn sinks(&self, out: &mut Writer) -> Result {
+    fn sinks(&self, out: &mut MetricWriter) -> Result {
         let all = || self.0.delivery.sinks.iter().map(|sink| (vec![("sink", sink.name.clone())], sink));
         out.gauge(
             "sink_up",
@@ -253,8 +259,6 @@ impl Snapshot {
         let outbox = &self.0.delivery.outbox;
         out.single("outbox_events", "Events that some sink waits for.", outbox.events as f64)?;
         out.single("outbox_bytes", "The size of the stored events.", outbox.bytes as f64)?;
-        let mut evicted =
-            out.0.encode_descriptor("outbox_evicted", "Events given up to the quota.", None, MetricType::Counter)?;
-        evicted.encode_counter::<NoLabelSet, _, u64>(&outbox.evicted, None)
+        out.single_counter("outbox_evicted", "Events given up to the quota.", outbox.evicted)
     }
 }

@@ -24,6 +24,7 @@ mod reload;
 mod scenes;
 mod schemas;
 mod shards;
+mod starved;
 mod state;
 mod state_folder;
 mod support;

@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use crate::cli::output;
 use crate::config::{Config, Overrides, Shard};
 use crate::ingest::Source;
 use crate::model::is_path;
 use crate::table::counted;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct CheckArgs {
     /// The config file
     #[arg(short, long, value_name = "FILE", env = "WATCHPOST_CONFIG")]
     config: Option<PathBuf>,
@@ -35,12 +36,12 @@ fn named_files(config: &Config) -> BTreeSet<&Path> {
     models.map(Path::new).chain(recordings).chain(cameras().filter_map(|camera| camera.ca_file.as_deref())).collect()
 }
 
-pub fn run(args: Args) -> anyhow::Result<()> {
+pub fn run(args: CheckArgs) -> anyhow::Result<()> {
     let path = super::run::config_path(args.config)?;
     let loaded = Config::load(&path, &Overrides { shard: args.shard, ..Overrides::default() });
     if args.json && !args.print {
         let problems = loaded.as_ref().err().map_or(&[][..], |error| &error.problems);
-        super::print(serde_json::json!({ "valid": loaded.is_ok(), "problems": problems }))?;
+        output::print(serde_json::json!({ "valid": loaded.is_ok(), "problems": problems }))?;
     }
     let config = loaded?;
     // Not errors: a file may be checked on another machine than the one that runs it.
@@ -48,7 +49,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         tracing::warn!("{} does not exist on this machine", path.display());
     }
     if args.print {
-        super::print(serde_json::to_string_pretty(&config.spelled_out())?)?;
+        output::print(serde_json::to_string_pretty(&config.spelled_out())?)?;
     } else if !args.json {
         let all = counted(config.cameras.len() + config.elsewhere.len(), "camera");
         let share = args.shard.map(|shard| format!(", of which shard {shard} has {}", config.cameras.len()));

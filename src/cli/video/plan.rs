@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 
+use crate::cli::output;
 use crate::config::{Config, ConfigError, Overrides};
 use crate::plan::{self, Job};
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct PlanArgs {
     /// The config file, whose cameras are watched and whose tiers are priced
     #[arg(short, long, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -29,7 +30,7 @@ pub struct Args {
     overrides: Overrides,
 }
 
-pub fn run(args: Args) -> anyhow::Result<()> {
+pub fn run(args: PlanArgs) -> anyhow::Result<()> {
     if args.clip.as_ref().is_some_and(|clip| clip.to_string_lossy().contains("://")) {
         bail!(ConfigError::usage("--clip", "takes a file; put a camera's URL in a config, and name that with -c"));
     }
@@ -43,7 +44,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let length = Duration::from_secs(args.seconds);
     let report = plan::measure(&Job { config: &config, flags: &args.overrides, clip: args.clip.as_deref(), length })?;
     // Neither a closed pipe nor a bad path costs the other its result.
-    let printed = super::print(if args.json { serde_json::to_string_pretty(&report)? } else { plan::table(&report) });
+    let printed = output::print(if args.json { serde_json::to_string_pretty(&report)? } else { plan::table(&report) });
     if let Some(path) = &args.chart {
         std::fs::write(path, plan::chart(&report)).with_context(|| format!("cannot write {}", path.display()))?;
     }

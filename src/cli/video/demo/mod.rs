@@ -11,6 +11,7 @@ use anyhow::bail;
 use parking_lot::Mutex;
 
 use self::broker::{Broker, subscribe};
+use crate::cli::output;
 use crate::config::{CameraConfig, Config, Overrides, Watched};
 use crate::engine::{Analyzer, FrameReport, Output};
 use crate::ingest::{LoopbackCameras, Stop, fetch_sample_clip};
@@ -23,7 +24,7 @@ lines.path = { points = [[0.45, 0.28], [0.45, 0.72]] }
 ";
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct DemoArgs {
     /// How many cameras [default: as many as this machine sustains, up to 4]
     #[arg(long, value_parser = clap::value_parser!(u16).range(1..=512))]
     cameras: Option<u16>,
@@ -52,12 +53,12 @@ pub struct CamerasArgs {
 
 pub fn serve_cameras(args: CamerasArgs) -> anyhow::Result<()> {
     let cameras = LoopbackCameras::start(&args.clip, args.count, args.port)?;
-    super::print(cameras.urls.join("\n"))?;
+    output::print(cameras.urls.join("\n"))?;
     std::thread::sleep(args.duration.map_or(Duration::MAX, |span| span.0));
     Ok(())
 }
 
-pub fn run(args: Args) -> anyhow::Result<()> {
+pub fn run(args: DemoArgs) -> anyhow::Result<()> {
     let settings = args.overrides.config(Vec::new())?;
     let clip = args.clip.map_or_else(sample_clip, Ok)?;
     let folder = tempfile::Builder::new().prefix("watchpost-demo").tempdir()?;

@@ -25,7 +25,7 @@ struct LevelDecoder {
 
 impl HeadDecoder {
     pub fn new(head: Head, classes: Vec<u16>) -> Self {
-        let level = |level: crate::model::graph::Level| LevelDecoder {
+        let level = |level: crate::model::graph::HeadLevel| LevelDecoder {
             stride: level.stride as f32,
             anchors: level.anchors,
             branch: Branch::new(&level.lifted),

@@ -2,52 +2,47 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use gstreamer::{self as gst, prelude::*};
 use parking_lot::Mutex;
 
-use super::connection::{Connection, Facts, Settings};
-use super::reach::why_unreachable;
-use super::reconnect::{Backoff, first_picture_overdue, watchdog};
+use super::connection::Connection;
+use super::diagnose::why_unreachable;
+use super::elements;
+use super::reconnect::{LONGEST_RETRY, first_picture_overdue, retry_wait, watchdog};
 use super::sampler::Sampler;
 use super::still::Still;
-use super::{Cause, Failure, Source, Stop, decode, origin};
+use super::teardown::Teardowns;
+use super::{Cause, Facts, Failure, Listener, Source, SourceSettings, Stop, decode, source_elements};
+use crate::backoff::Backoff;
 use crate::files::{is_picture, media_files};
-use crate::types::Frame;
+use crate::resources::check_room_for_threads;
 
 const POLL: gst::ClockTime = gst::ClockTime::from_mseconds(250);
+/// About as many as an RTSP pipeline starts.
+const PIPELINE_THREADS: usize = 6;
 
-/// Hears one stream. Calls come from the decoder's thread, one at a time.
-pub trait Listener: Send + Sync {
-    /// Frames to sample per second of stream time.
-    fn fps(&self) -> f64;
-    fn frame(&self, frame: Frame, facts: &Facts);
-    /// A frame that sampling wanted was left undecoded, to catch up.
-    fn shed(&self) {}
-}
-
-pub struct Stream {
-    settings: Settings,
+pub struct Player {
+    settings: SourceSettings,
     listener: Arc<dyn Listener>,
     sampler: Arc<Mutex<Sampler>>,
-    teardowns: Vec<JoinHandle<()>>,
+    teardowns: Teardowns,
     facts: Facts,
     /// Keeps a looped file from warning on every lap.
     warned_short: bool,
     first_picture_within: Duration,
 }
 
-impl Stream {
-    pub fn new(settings: Settings, listener: Arc<dyn Listener>) -> Self {
+impl Player {
+    pub fn new(settings: SourceSettings, listener: Arc<dyn Listener>) -> Self {
         let sampler = Arc::new(Mutex::new(Sampler::new(listener.fps(), settings.source.is_live())));
         Self {
             settings,
             listener,
             sampler,
-            teardowns: Vec::new(),
+            teardowns: Teardowns::default(),
             facts: Facts::default(),
             warned_short: false,
             first_picture_within: Duration::MAX,
@@ -67,7 +62,7 @@ impl Stream {
     /// Plays until stopped, reconnecting after every failure, which `failed` hears with the wait that follows.
     /// A file that does not repeat is played once, and its failure returned.
     pub fn keep_playing(&mut self, stop: &Stop, failed: impl Fn(&Failure, Duration)) -> Result<(), Failure> {
-        let mut backoff = Backoff::default();
+        let mut backoff = Backoff::up_to(LONGEST_RETRY);
         while !stop.is_raised() {
             let started = Instant::now();
             let outcome = self.play(stop);
@@ -75,7 +70,7 @@ impl Stream {
                 return outcome;
             }
             if let Err(failure) = outcome {
-                let wait = backoff.after(failure.cause, started.elapsed(), fastrand::f32());
+                let wait = retry_wait(&mut backoff, failure.cause, started.elapsed());
                 failed(&failure, wait);
                 stop.wait(wait);
             }
@@ -135,17 +130,19 @@ impl Stream {
     }
 
     fn play_video(&mut self, source: &Source, stop: &Stop) -> Result<(), Failure> {
-        super::init()?;
+        // GLib aborts the process when it cannot start some of a pipeline's threads.
+        check_room_for_threads(PIPELINE_THREADS).map_err(anyhow::Error::from)?;
+        elements::init()?;
         self.sampler.lock().reconnected();
         let connection = Connection::new(self.settings.clone(), self.sampler.clone(), self.listener.clone());
-        let pipeline = origin::pipeline(source, &connection)?;
+        let pipeline = source_elements::pipeline(source, &connection)?;
         let outcome = watch(&pipeline, &connection, stop, self.first_picture_within);
         connection.close();
         if outcome.is_ok() && !stop.is_raised() && !self.warned_short {
             self.warned_short = warn_if_short(source, &pipeline, &connection) && self.settings.repeat;
         }
         self.facts = connection.facts();
-        self.tear_down(pipeline, stop);
+        self.teardowns.add(pipeline, stop);
         let Err(failure) = outcome else { return Ok(()) };
         if failure.cause == Cause::Decoder
             && self.facts.decoded == 0
@@ -158,23 +155,6 @@ impl Stream {
         }
         let unexplained = matches!(failure.cause, Cause::Other | Cause::Timeout) && self.facts.codec.is_empty();
         Err(unexplained.then(|| why_unreachable(&self.settings)).flatten().unwrap_or(failure))
-    }
-
-    /// Stopping `rtspsrc` can block for many seconds, so it happens aside, at most two at a time.
-    fn tear_down(&mut self, pipeline: gst::Pipeline, stop: &Stop) {
-        let (done, finished) = crossbeam_channel::bounded::<()>(0);
-        let thread = std::thread::Builder::new().name("teardown".into()).spawn(move || {
-            let _ = pipeline.set_state(gst::State::Null);
-            drop((pipeline, done));
-        });
-        self.teardowns.extend(thread);
-        let _ = finished.recv_timeout(Duration::from_millis(500));
-        loop {
-            self.teardowns.retain(|thread| !thread.is_finished());
-            if self.teardowns.len() < 3 || stop.wait(Duration::from_millis(250)) {
-                break;
-            }
-        }
     }
 }
 
