@@ -19,6 +19,7 @@ mod models;
 mod monitoring;
 mod plan;
 mod probe;
+mod release;
 mod reload;
 mod scenes;
 mod schemas;

@@ -81,7 +81,18 @@ impl Node {
     }
 
     pub fn start_named(name: Option<&'static str>, config: &str, args: &[&str]) -> Self {
-        let (folder, port) = (tempfile::tempdir().unwrap(), free_port());
+        Self::start_in(tempfile::tempdir().unwrap(), name, config, args)
+    }
+
+    /// As [`Self::start`], after `prepare` has made the state folder at the path that it is given.
+    pub fn start_on_state(config: &str, prepare: impl FnOnce(&Path)) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        prepare(&folder.path().join("state"));
+        Self::start_in(folder, Some("test"), config, &["--model", &model(), "--labels", "person"])
+    }
+
+    fn start_in(folder: TempDir, name: Option<&'static str>, config: &str, args: &[&str]) -> Self {
+        let port = free_port();
         let args: Vec<String> = args.iter().map(ToString::to_string).collect();
         write_config(folder.path(), name, port, config);
         let node = Self { child: launch(folder.path(), &args), folder, port, args, name };

@@ -1,0 +1,32 @@
+//! What the release fcbd11b gave its users still works. Later builds may add to it, and take nothing away.
+//!
+//! If one of these tests fails or does not compile, mend the product. The fixtures and the `api` modules are frozen.
+
+mod api;
+mod api_config;
+mod api_engine;
+mod api_program;
+mod api_types;
+mod commands;
+mod fields;
+mod interface;
+mod state;
+
+use std::path::{Path, PathBuf};
+
+fn fixture(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/fcbd11b").join(name)
+}
+
+fn fixture_text(name: &str) -> String {
+    std::fs::read_to_string(fixture(name)).unwrap_or_else(|error| panic!("{name}: {error}"))
+}
+
+/// The lines of a frozen list, without its comments.
+fn frozen(name: &str) -> Vec<String> {
+    let text = fixture_text(name);
+    let lines: Vec<_> =
+        text.lines().filter(|line| !line.is_empty() && !line.starts_with('#')).map(Into::into).collect();
+    assert!(!lines.is_empty(), "{name} is empty");
+    lines
+}
