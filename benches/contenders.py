@@ -20,7 +20,9 @@ class Contender:
     options: str = ""
     detects: bool = True
 
-    def command(self, setting: Setting, source: Path, labels: list[str], confidence: float = CONFIDENCE) -> list[str]:
+    def command(
+        self, setting: Setting, source: Path, labels: list[str], confidence: float = CONFIDENCE, fps: int = FPS
+    ) -> list[str]:
         """The command that analyses a file or a folder. No labels means all."""
         environment = setting.cache / "bench-ultralytics"
         programs: dict[str, list[str | Path]] = {
@@ -31,7 +33,7 @@ class Contender:
             ],
             "watchpost": [setting.binary, "analyze", "--threads", "1"],
         }
-        job = [source, "--model", setting.model, "--fps", FPS, "--confidence", confidence]
+        job = [source, "--model", setting.model, "--fps", fps, "--confidence", confidence]
         job += ["--labels", ",".join(labels)] if labels else []
         return [str(word) for word in [*programs[self.program], *job, *self.options.split()]]
 

@@ -14,10 +14,11 @@ import suite_console
 import suite_cost
 import suite_live
 import suite_plan
+import suite_scenes
 import suite_soak
 import suite_tiers
 import suite_tracking
-from contenders import CONTENDERS
+from contenders import CONTENDERS, FPS
 from report import Table, machine
 from setting import BenchError, Setting, say
 
@@ -31,16 +32,22 @@ SUITES: dict[str, Callable[[Setting], Iterator[Table]]] = {
     "console": suite_console.console,
     "plan": suite_plan.plan,
     "tiers": suite_tiers.tiers,
+    "scenes": suite_scenes.scenes,
     "soak": suite_soak.soak,
     "scale": suite_soak.scale,
 }
-ONLY_BY_NAME = ("soak", "scale")
+ONLY_BY_NAME = ("scenes", "soak", "scale")
+COUNTING_RATES = (4, 5, 6, 10)
 
 
 def positive(text: str) -> int:
     if int(text) < 1:
         raise ValueError(text)
     return int(text)
+
+
+def words(text: str) -> tuple[str, ...]:
+    return tuple(text.split(","))
 
 
 def counts(text: str) -> tuple[int, ...]:
@@ -51,14 +58,18 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__, allow_abbrev=False)
     add = parser.add_argument
     add("data", type=Path, metavar="DATA_DIR")
-    add("suites", nargs="*", metavar="SUITE", help=f"{', '.join(SUITES)} (default: all but the last two)")
-    add("--only", type=lambda text: tuple(text.split(",")), default=(), metavar="A,B", help=", ".join(CONTENDERS))
+    add("suites", nargs="*", metavar="SUITE", help=f"{', '.join(SUITES)} (default: all but the last three)")
+    add("--only", type=words, default=(), metavar="A,B", help=", ".join(CONTENDERS))
     add("--ultralytics", action="store_true", help="add Ultralytics (installs PyTorch: several GB)")
     add("--rounds", type=positive, default=3, help="timed runs of each contender or clip (default: 3)")
     add("--model", type=Path, help="a YOLOv8-style ONNX file (default: the tests' YOLOv8n)")
     add("--cameras", type=counts, default=(1, 8, 16, 32), metavar="N,M", help="for `live` (default: 1,8,16,32)")
     add("--seconds", type=positive, default=30, help="longest live measurement (default: 30)")
     add("--minutes", type=positive, default=20, help="length of `soak` (default: 20)")
+    add("--baseline", type=Path, metavar="BINARY", help="for `scenes`: another build, measured beside this one")
+    add("--scenes", type=words, default=(), metavar="A,B", help="for `scenes`: names, or their beginnings")
+    add("--rates", type=counts, metavar="N,M", help="for `scenes`: the fps to count at (default: 4,5,6,10)")
+    add("--quick", action="store_true", help="for `scenes`: one round, defaults only, counts at 5 fps, cached baseline")
     add("--json", type=Path, metavar="FILE", help="also write the results there")
     # These come from scripts/bench.
     add("--check-arguments", action="store_true", help=argparse.SUPPRESS)
@@ -71,6 +82,8 @@ def parse_arguments() -> argparse.Namespace:
             parser.error(f"there is no {kind} called {unknown[0]}; choose from {', '.join(known)}")
     if not arguments.data.is_dir():
         parser.error(f"{arguments.data} is not a folder")
+    if arguments.baseline and not arguments.baseline.is_file():
+        parser.error(f"{arguments.baseline} is not a file")
     if not (arguments.check_arguments or arguments.binary):
         parser.error("run this through scripts/bench")
     return arguments
@@ -112,12 +125,16 @@ def main() -> None:
             scratch=Path(scratch),
             binary=arguments.binary,
             model=(arguments.model or arguments.assets / "yolov8n.onnx").absolute(),
-            rounds=arguments.rounds,
+            rounds=1 if arguments.quick else arguments.rounds,
             only=arguments.only,
             ultralytics=arguments.ultralytics,
             cameras=arguments.cameras,
             seconds=arguments.seconds,
             minutes=arguments.minutes,
+            baseline=arguments.baseline and arguments.baseline.absolute(),
+            scenes=arguments.scenes,
+            rates=arguments.rates or ((FPS,) if arguments.quick else COUNTING_RATES),
+            quick=arguments.quick,
         )
         usual = [name for name in SUITES if name not in ONLY_BY_NAME]
         all_ran = run_suites(setting, arguments.suites or usual, arguments.json)

@@ -6,9 +6,10 @@ import numpy as np
 
 from measure import Message
 from setting import BenchError
-from truth import VEHICLES, Box, Truth
+from truth import VEHICLES, Box, Ignored, Labelled, Truth
 
 MATCH_IOU = 0.5
+IGNORED_SHARE = 0.5
 
 
 @dataclass(frozen=True)
@@ -18,28 +19,56 @@ class Score:
     ap50: float
 
 
+def area(box: Box) -> float:
+    return max(0.0, box[2] - box[0]) * max(0.0, box[3] - box[1])
+
+
+def overlap(a: Box, b: Box) -> float:
+    return area((max(a[0], b[0]), max(a[1], b[1]), min(a[2], b[2]), min(a[3], b[3])))
+
+
 def iou(a: Box, b: Box) -> float:
-    overlap = max(0.0, min(a[2], b[2]) - max(a[0], b[0])) * max(0.0, min(a[3], b[3]) - max(a[1], b[1]))
-    union = (a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]) - overlap
-    return overlap / union if union > 0 else 0.0
+    shared = overlap(a, b)
+    union = area(a) + area(b) - shared
+    return shared / union if union > 0 else 0.0
+
+
+def matches(objects: list[Message], labelled: list[Labelled]) -> list[tuple[Message, bool]]:
+    """Each object, and whether it has a labelled box to itself. The highest score picks first."""
+    unmatched = list(labelled)
+    outcomes = []
+    for found in sorted(objects, key=lambda item: -item["score"]):
+        label = "vehicle" if found["label"] in VEHICLES else found["label"]
+        overlaps = [iou(item.box, found["box"]) if item.label == label else 0.0 for item in unmatched]
+        hit = max(overlaps, default=0.0) >= MATCH_IOU
+        if hit:
+            del unmatched[int(np.argmax(overlaps))]
+        outcomes.append((found, hit))
+    return outcomes
+
+
+def without_ignored(messages: list[Message], truth: Truth, ignored: Ignored) -> list[Message]:
+    """Leaves out each object that matches nothing and lies half inside an ignored box."""
+
+    def is_ignored(box: Box, frame: int) -> bool:
+        return any(overlap(box, part) >= IGNORED_SHARE * area(box) for part in ignored.get(frame, []))
+
+    kept = []
+    for message in messages:
+        outcomes = matches(message["objects"], truth.get(message["frame"], []))
+        objects = [found for found, hit in outcomes if hit or not is_ignored(found["box"], message["frame"])]
+        kept.append(message | {"objects": objects})
+    return kept
 
 
 def score(messages: list[Message], truth: Truth) -> Score:
-    """Over the frames that are both sampled and labelled. The highest score picks its box first."""
+    """Over the frames that are both sampled and labelled."""
     outcomes: list[tuple[float, bool]] = []
     labelled = 0
     for message in messages:
-        if message["frame"] not in truth:
-            continue
-        unmatched = list(truth[message["frame"]])
-        labelled += len(unmatched)
-        for found in sorted(message["objects"], key=lambda item: -item["score"]):
-            label = "vehicle" if found["label"] in VEHICLES else found["label"]
-            overlaps = [iou(item.box, found["box"]) if item.label == label else 0.0 for item in unmatched]
-            hit = max(overlaps, default=0.0) >= MATCH_IOU
-            if hit:
-                del unmatched[int(np.argmax(overlaps))]
-            outcomes.append((found["score"], hit))
+        if message["frame"] in truth:
+            labelled += len(truth[message["frame"]])
+            outcomes += [(found["score"], hit) for found, hit in matches(message["objects"], truth[message["frame"]])]
     if not labelled:
         raise BenchError("none of the sampled frames has a labelled box")
     if not outcomes:

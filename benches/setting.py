@@ -26,6 +26,10 @@ class Setting:
     cameras: tuple[int, ...]
     seconds: int
     minutes: int
+    baseline: Path | None
+    scenes: tuple[str, ...]
+    rates: tuple[int, ...]
+    quick: bool
 
     @property
     def reference_clip(self) -> Path:

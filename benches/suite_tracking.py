@@ -3,14 +3,11 @@
 from collections import Counter
 from collections.abc import Iterator
 
-import motmetrics
-import numpy as np
-
 import truth
 from contenders import choose_watchpost
+from identity import identity_scores
 from measure import Message, run
 from report import Row, Table
-from score import MATCH_IOU, iou
 from setting import Setting, say
 
 LINE_X = 384
@@ -31,7 +28,7 @@ def tracking(setting: Setting) -> Iterator[Table]:
     for contender in choose_watchpost(setting, "whole default"):
         say(f"tracking: {contender.name}")
         command = contender.command(setting, setting.reference_clip, ["person"])
-        identities = identity_scores(run(command).messages, people)
+        identities = identity_cells(run(command).messages, people)
         events = run([*command, "--events", "-c", str(config), "--camera", "reference"]).messages
         crossings = Counter(event["direction"] for event in events if event["type"] == "line.cross")
         rows.append({"System": contender.title} | identities | crossing_cells(crossings))
@@ -40,29 +37,14 @@ def tracking(setting: Setting) -> Iterator[Table]:
     yield Table("Tracking on the reference job", [*rows, labelled | crossing_cells(true_crossings(people))])
 
 
-def identity_scores(messages: list[Message], people: truth.Truth) -> Row:
-    """A box without a track is not counted as found."""
-    accumulator = motmetrics.MOTAccumulator(auto_id=True)
-    tracks = set()
-    for message in messages:
-        present = people.get(message["frame"], [])
-        tracked = [found for found in message["objects"] if "track" in found]
-        overlaps = np.array([iou(person.box, found["box"]) for person in present for found in tracked])
-        distances = np.where(overlaps >= MATCH_IOU, 1 - overlaps, np.nan).reshape(len(present), len(tracked))
-        accumulator.update([person.identity for person in present], [found["track"] for found in tracked], distances)
-        tracks |= {found["track"] for found in tracked}
-    scores = motmetrics.metrics.create().compute(accumulator, metrics=["mota", "idf1", "num_switches"]).iloc[0]
-    return {
-        "MOTA": float(scores["mota"]),
-        "IDF1": float(scores["idf1"]),
-        "Identity switches": int(scores["num_switches"]),
-        "Tracks": len(tracks),
-    }
+def identity_cells(messages: list[Message], people: truth.Truth) -> Row:
+    scores = identity_scores(messages, people, ignored={})
+    return {"MOTA": scores.mota, "IDF1": scores.idf1, "Identity switches": scores.switches, "Tracks": scores.tracks}
 
 
 def true_crossings(people: truth.Truth) -> Counter[str]:
     crossings: Counter[str] = Counter()
-    was_right: dict[int, bool] = {}
+    was_right: dict[int | None, bool] = {}
     for frame in sorted(people):
         for person in people[frame]:
             is_right = (person.box[0] + person.box[2]) / 2 > LINE_X

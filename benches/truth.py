@@ -14,10 +14,12 @@ VEHICLES = ("car", "bus", "truck")
 class Labelled:
     label: str
     box: Box
-    identity: int = 0
+    identity: int | None = None
 
 
 Truth = dict[int, list[Labelled]]
+Ignored = dict[int, list[Box]]
+"""Parts of each frame that hold objects which were not labelled."""
 
 
 def from_mot(path: Path, shift: tuple[int, int] = (0, 0)) -> Truth:
@@ -33,7 +35,15 @@ def from_mot(path: Path, shift: tuple[int, int] = (0, 0)) -> Truth:
 
 def from_json_lines(path: Path) -> Truth:
     frames = map(json.loads, path.read_text().splitlines())
-    return {row["frame"]: [Labelled(item["label"], tuple(item["box"])) for item in row["objects"]] for row in frames}
+    return {
+        row["frame"]: [Labelled(item["label"], tuple(item["box"]), item.get("track")) for item in row["objects"]]
+        for row in frames
+    }
+
+
+def ignored_from_json_lines(path: Path) -> Ignored:
+    frames = map(json.loads, path.read_text().splitlines())
+    return {row["frame"]: [tuple(box) for box in row.get("ignore", [])] for row in frames}
 
 
 def model_labels(truth: Truth) -> list[str]:
