@@ -17,7 +17,8 @@ class Table:
     rows: list[Row]
 
     def markdown(self) -> str:
-        columns = list(dict.fromkeys(name for row in self.rows for name, value in row.items() if value is not None))
+        names = dict.fromkeys(name for row in self.rows for name in row)
+        columns = [name for name in names if any(row.get(name) is not None for row in self.rows)]
         lines = [
             columns,
             ["---"] * len(columns),
