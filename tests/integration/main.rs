@@ -20,6 +20,7 @@ mod models;
 mod monitoring;
 mod plan;
 mod probe;
+mod release;
 mod reload;
 mod scenes;
 mod schemas;
