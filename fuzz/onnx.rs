@@ -18,7 +18,7 @@ pub fn run(bytes: &[u8]) {
         devices: Vec::new(),
     };
     std::fs::write(&file.path, bytes).expect("the scratch folder is writable");
-    drop(watchpost::detect::inspect(&file).map_or_else(|error| format!("{error:#}"), |found| found.to_string()));
+    drop(watchpost::infer::inspect(&file).map_or_else(|error| format!("{error:#}"), |found| found.to_string()));
 }
 
 /// A detector of two classes, with a few channels for each layer.

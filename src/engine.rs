@@ -1,7 +1,7 @@
 //! Runs cameras or files, and reports what is in them.
 
 pub use crate::analysis::{CameraState, CameraStatus, Rejected, ShadowStatus};
-pub use crate::detect::{Info, disable_telemetry};
+pub use crate::infer::{Info, disable_telemetry};
 pub use crate::ingest::Stop;
 pub use crate::pipeline::{
     Analyzer, FrameReport, MoveCount, Output, Pipeline, Reloads, Status, TierCounts, TierStatus,

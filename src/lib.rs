@@ -12,9 +12,9 @@ mod accept;
 mod atomic_file;
 #[doc(hidden)]
 pub mod cli;
-#[doc(hidden)]
-pub mod detect;
 mod files;
+#[doc(hidden)]
+pub mod infer;
 #[doc(hidden)]
 pub mod model;
 mod paths;

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow};
 
 const NO_THREAD: &str = "cannot start a thread; raise the limit on processes";
 
-pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
+pub fn spawn<T: Send + 'static>(name: &str, work: impl FnOnce() -> T + Send + 'static) -> Result<JoinHandle<T>> {
     Builder::new().name(name.into()).spawn(work).context(NO_THREAD)
 }
 

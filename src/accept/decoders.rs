@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use super::options::AcceptOptions;
 use super::report::{CheckResult, DecoderRow, Decoding};
 use crate::config::CameraConfig;
-use crate::detect::{Board, one_line};
+use crate::infer::{Board, one_line};
 use crate::ingest::{Codec, Facts, Listener, Player, Profile, Source, Stop, make_test_clip};
 use crate::prepare::Resampler;
 use crate::resources::CpuClock;

@@ -7,8 +7,8 @@ use image::RgbImage;
 
 use super::options::AcceptOptions;
 use super::report::{CheckResult, DetectorRow};
-use crate::detect::{self, Board, LEAST_AGREEMENT, Request, Trial, Untried, one_line};
 use crate::files::{is_picture, media_files};
+use crate::infer::{self, Board, LEAST_AGREEMENT, Request, Trial, Untried, one_line};
 use crate::model::Device;
 
 /// YOLOv8n in INT8, which loses 0.005 of mAP, is well above this.
@@ -70,7 +70,7 @@ fn judge(trial: &Trial) -> CheckResult {
 }
 
 pub fn try_all(options: &AcceptOptions) -> Result<Vec<DetectorRow>> {
-    let (gpus, board, mut rows) = (detect::gpus().len(), Board::find(), Vec::new());
+    let (gpus, board, mut rows) = (infer::gpus().len(), Board::find(), Vec::new());
     for place in places(&options.request, gpus, board.as_ref().map_or(0, Board::usable_dla_cores)) {
         let mut add = |row: DetectorRow| {
             // A driver that crashes the process should not take the earlier results with it.
@@ -79,7 +79,7 @@ pub fn try_all(options: &AcceptOptions) -> Result<Vec<DetectorRow>> {
         };
         let device = name(&place);
         let tried =
-            detect::try_every_way(&place, &options.pictures, options.length, &mut |runtime, precision, outcome| {
+            infer::try_every_way(&place, &options.pictures, options.length, &mut |runtime, precision, outcome| {
                 let (verdict, trial) = match outcome {
                     Ok(trial) => (judge(&trial), Some(trial)),
                     Err(Untried::Unfit(why)) => (CheckResult::skipped(why), None),

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use image::RgbImage;
 
-use crate::detect::Request;
+use crate::infer::Request;
 
 pub struct AcceptOptions {
     /// Its `device` and `precision` narrow what is tried.

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::Serialize;
 
 use super::options::AcceptOptions;
-use crate::detect::{self, Board, Precision, Trial};
+use crate::infer::{self, Board, Precision, Trial};
 use crate::table::{columns, counted, figure};
 use crate::types::{Name, Size};
 
@@ -148,15 +148,15 @@ fn system() -> String {
 impl AcceptReport {
     pub(super) fn new(options: &AcceptOptions, detectors: Vec<DetectorRow>, mut decoders: Vec<DecoderRow>) -> Self {
         decoders.iter_mut().for_each(|row| row.profile = without_home(row.profile.clone()));
-        let runtimes = detect::runtimes().into_iter().filter_map(|it| Some(format!("{} {}", it.name, it.version?)));
+        let runtimes = infer::runtimes().into_iter().filter_map(|it| Some(format!("{} {}", it.name, it.version?)));
         let report = Self {
             version: env!("CARGO_PKG_VERSION"),
             passed: false,
             system: system(),
             board: Board::find().map(|board| board.to_string()),
-            processor: detect::processor().name,
-            gpus: detect::gpus(),
-            runtimes: runtimes.chain(detect::tensorrt_version()).collect(),
+            processor: infer::processor().name,
+            gpus: infer::gpus(),
+            runtimes: runtimes.chain(infer::tensorrt_version()).collect(),
             model: options.request.model.name.clone(),
             size: options.request.size,
             threads: options.request.threads,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{BestView, Purpose, Rejected};
 use crate::config::CameraConfig;
-use crate::detect::task::Query;
+use crate::infer::task::Query;
 use crate::prepare::{Plan, Region};
 use crate::schedule::Urgency;
 use crate::types::{Counts, DetectionMessage, EventKind, Frame, StreamTime, Subject, Utc};

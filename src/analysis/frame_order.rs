@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::Outage;
 use super::results::PlannedFrame;
-use crate::detect::task::Findings;
+use crate::infer::task::Findings;
 use crate::prepare::Plan;
 use crate::schedule::{DropReason, Order};
 

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::{BestView, ModelTraits};
 use crate::config::CameraConfig;
-use crate::detect::task::Findings;
+use crate::infer::task::Findings;
 use crate::ingest::Facts;
 use crate::schedule::{DropReason, ModelId};
 use crate::types::{Counts, EndReason, Frame, Utc};

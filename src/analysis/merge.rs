@@ -5,8 +5,8 @@ use serde::Serialize;
 
 use super::ModelTraits;
 use crate::config::CameraConfig;
-use crate::detect::task::Findings;
-use crate::detect::task::boxes::nms;
+use crate::infer::task::Findings;
+use crate::infer::task::boxes::nms;
 use crate::prepare::Region;
 use crate::rules::RejectReason;
 use crate::track::Observation;

@@ -1,7 +1,7 @@
 //! What a camera needs to know about a model.
 
 use crate::config::CameraConfig;
-use crate::detect::task::{Classes, Query};
+use crate::infer::task::{Classes, Query};
 use crate::prepare::Canvas;
 use crate::schedule::ModelId;
 use crate::types::Name;

@@ -7,7 +7,7 @@ use super::merge::merge;
 use super::tracking::Tracking;
 use super::{Context, Effect, FrameResult, ModelTraits, Occurrence};
 use crate::config::CameraConfig;
-use crate::detect::task::Findings;
+use crate::infer::task::Findings;
 use crate::prepare::Plan;
 use crate::track::{Change, Track};
 use crate::types::{BBox, Counts, DetectionMessage, EndReason, EventKind, Examined, Frame, Name, SCHEMA, Size, Utc};

@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::merge::merge;
 use super::{ModelTraits, Purpose, Work};
 use crate::config::CameraConfig;
-use crate::detect::task::Findings;
+use crate::infer::task::Findings;
 use crate::prepare::Region;
 use crate::rules::same_label;
 use crate::schedule::{CameraId, Throttle, Urgency};

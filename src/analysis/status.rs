@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{FrameResult, ShadowStatus};
@@ -12,7 +13,7 @@ use crate::schedule::DropReason;
 use crate::telemetry::Histogram;
 use crate::types::{Counts, Examined, Frame, Name, Utc};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum CameraState {
@@ -22,7 +23,7 @@ pub enum CameraState {
     Offline,
 }
 
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct CameraStatus {
     pub state: CameraState,

@@ -8,7 +8,7 @@ use super::results::{PlannedFrame, Results};
 use super::shadow::Shadow;
 use super::{CameraState, CameraStatus, Context, Effect, Input, ModelTraits, Outage, Placement, Purpose, Work};
 use crate::config::CameraConfig;
-use crate::detect::task::Query;
+use crate::infer::task::Query;
 use crate::ingest::Facts;
 use crate::prepare::{Gate, Mode};
 use crate::schedule::{Blindness, CameraId, DropReason, Throttle, TimeLimits, Urgency, Workload, should_shrink};

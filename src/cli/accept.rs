@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 
 use crate::accept::{self, AcceptOptions};
 use crate::cli::output;
-use crate::detect::{Precision, Request};
+use crate::infer::{Precision, Request};
 use crate::model::{self, Device};
 use crate::table::counted;
 

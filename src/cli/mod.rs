@@ -51,7 +51,7 @@ fn is_bad_usage(error: &anyhow::Error) -> bool {
     if error.is::<crate::config::ConfigError>() {
         return true;
     }
-    error.is::<crate::detect::BadLabels>()
+    error.is::<crate::infer::BadLabels>()
 }
 
 /// Runs the command and ends the process: 0 done, 1 failed, 2 bad usage or config.

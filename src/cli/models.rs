@@ -8,7 +8,7 @@ use indicatif::HumanBytes;
 use serde::Serialize;
 use serde_json::json;
 
-use crate::detect;
+use crate::infer;
 use crate::model::{DEFAULT_MODEL, ModelStore, registry};
 
 #[derive(clap::Args)]
@@ -44,7 +44,7 @@ pub fn run(args: ModelsArgs) -> Result<()> {
         ModelsCommand::List => list(&store),
         ModelsCommand::Fetch { names } => fetch(&store, &names, args.json),
         ModelsCommand::Inspect { model } => {
-            let inspection = detect::inspect(&store.resolve(Some(&model), &BTreeMap::new())?)?;
+            let inspection = infer::inspect(&store.resolve(Some(&model), &BTreeMap::new())?)?;
             if args.json {
                 return print_json(&inspection);
             }

@@ -15,7 +15,7 @@ const FOR_EVER: Duration = Duration::from_secs(100 * 365 * 86_400);
 
 /// Call before any thread starts.
 pub(super) fn prepare() {
-    crate::detect::disable_telemetry();
+    crate::infer::disable_telemetry();
     resources::raise_descriptor_limit();
     resources::limit_heap_arenas();
 }

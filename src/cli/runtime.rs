@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use crate::detect::Flavour;
+use crate::infer::Flavour;
 use crate::paths;
 
 #[derive(clap::Args)]

@@ -25,7 +25,7 @@ pub use tier::TierConfig;
 pub(crate) use watch::Watched;
 
 pub use crate::deliver::{MqttSettings, OutboxSettings, Stream, WebhookSettings};
-pub use crate::detect::Precision;
+pub use crate::infer::Precision;
 pub use crate::ingest::{Source, Transport};
 pub use crate::model::{Device, Layout, ModelSettings};
 pub use crate::prepare::Mode;

@@ -5,7 +5,7 @@ use std::path::Path;
 use super::check::Checker;
 use super::problem::{ConfigError, Findings, KeyPath, Problem, quoted};
 use super::{CameraConfig, Config, Shard, TierConfig};
-use crate::detect::Precision;
+use crate::infer::Precision;
 use crate::ingest::Source;
 use crate::model::{self, Device};
 use crate::prepare::Mode;

@@ -1,13 +1,14 @@
 //! Shares one file's cameras among nodes, by rendezvous hashing: no node needs to know of another, and a node
 //! that joins takes cameras from the others but moves none between them.
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
 const MOST_SHARDS: u32 = 4096;
 
 /// One of `count` equal shares of the cameras, written `I/N`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 pub struct Shard {
     index: u32,
     count: u32,

@@ -126,7 +126,7 @@ impl Delivery {
 
     /// Keeps a [`CameraDevice`]'s discovery payload; an empty one removes the device.
     pub fn retain_device(&self, id: &str, payload: Vec<u8>) {
-        self.retained.set(Key::CameraDevice(id.into()), payload);
+        self.retained.set(Key::Device(id.into()), payload);
     }
 
     /// Whether the broker has acknowledged every removal and every device.

@@ -35,5 +35,3 @@ pub use sink_check::{SinkCheck, try_sinks};
 pub use status::{DeliveryStatus, OutboxStatus, SinkKind, SinkStatus};
 pub use switch::{Switch, on_or_off};
 pub use topic::{CameraTopic, topic_segment};
-
-use json::to_json;

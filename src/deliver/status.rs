@@ -1,14 +1,15 @@
 //! What delivery reports about itself. Nothing here holds a secret.
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 pub struct DeliveryStatus {
     pub sinks: Vec<SinkStatus>,
     pub outbox: OutboxStatus,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum SinkKind {
     Mqtt,
@@ -17,7 +18,7 @@ pub enum SinkKind {
 }
 
 /// Counts start again when a reload restarts the sink.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct SinkStatus {
     /// Unique among the sinks.
     pub name: String,
@@ -36,7 +37,7 @@ pub struct SinkStatus {
     pub last_error: Option<String>,
 }
 
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 pub struct OutboxStatus {
     /// Events that some sink still waits for.
     pub events: u64,

@@ -4,7 +4,6 @@ use std::io::Write;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
-use anyhow::Context;
 use crossbeam_channel::Sender;
 use parking_lot::Mutex;
 
@@ -42,7 +41,7 @@ impl Stdout {
                 unwritten.fetch_sub(1, SeqCst);
             }
         };
-        std::thread::Builder::new().name("stdout".into()).spawn(write).context("cannot start the stdout thread")?;
+        crate::threads::spawn("stdout", write)?;
         Ok(stdout)
     }
 

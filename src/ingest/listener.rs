@@ -1,5 +1,6 @@
 //! What a playing source tells its owner.
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::types::Frame;
@@ -14,7 +15,7 @@ pub trait Listener: Send + Sync {
 }
 
 /// What a source really sends, counted over the current connection.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 pub struct Facts {
     pub codec: String,
     pub decoder: String,

@@ -100,7 +100,7 @@ impl LoopbackCameras {
         let urls = (0..count).map(|index| format!("rtsp://127.0.0.1:{}/cam{index}", server.bound_port())).collect();
         let main_loop = glib::MainLoop::new(Some(&context), false);
         let running = main_loop.clone();
-        std::thread::Builder::new().name("cameras".into()).spawn(move || running.run())?;
+        crate::threads::spawn("cameras", move || running.run())?;
         Ok(Self { urls, server, main_loop })
     }
 }

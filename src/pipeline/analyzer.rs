@@ -13,7 +13,7 @@ use super::tier_list::{as_listed, has_accelerator};
 use super::{Camera, CameraListener, Output, Route};
 use crate::analysis::{Outage, Pacing};
 use crate::config::{CameraConfig, Config, TierConfig};
-use crate::detect::Info;
+use crate::infer::Info;
 use crate::ingest::{Player, Source, Stop};
 use crate::types::{EndReason, Name};
 

@@ -13,7 +13,7 @@ use super::pool::FinishingPool;
 use super::{Output, Route};
 use crate::analysis::{Analysis, CameraStatus, Context, Effect, Input, Outage, Pacing, Placement, Purpose, Work};
 use crate::config::CameraConfig;
-use crate::detect::task::Findings;
+use crate::infer::task::Findings;
 use crate::ingest::Facts;
 use crate::resources::CpuClock;
 use crate::schedule::{CameraId, DropReason, Lane, LaneNeeds, ModelId};

@@ -10,7 +10,7 @@ use super::tier::Tier;
 use super::tier_list::TierSpec;
 use super::{LoadedModel, Route};
 use crate::config::{CameraConfig, Config};
-use crate::detect::{self, Request};
+use crate::infer::{self, Request};
 use crate::model::{self, Device, ModelFile};
 use crate::prepare::Mode;
 use crate::rules::same_label;
@@ -83,7 +83,7 @@ impl ModelUsers<'_> {
     /// Whether `lighter` knows every label that they want of their own model.
     fn can_use(&self, lighter: &ModelFile) -> anyhow::Result<bool> {
         let labels_of = |file| {
-            let labels = detect::inspect(file)?.labels.into_iter().map(|label| label.to_string());
+            let labels = infer::inspect(file)?.labels.into_iter().map(|label| label.to_string());
             anyhow::Ok(labels.filter(|label| label != model::UNUSED_LABEL).collect::<Vec<_>>())
         };
         let (wanted, known) = (self.labels().map_or_else(|| labels_of(&self.file), Ok)?, labels_of(lighter)?);

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use super::{LoadedModel, Patch};
 use crate::analysis::{Purpose, Work};
-use crate::detect::task::{Findings, Query};
+use crate::infer::task::{Findings, Query};
 use crate::prepare::{Region, Resampler};
 use crate::schedule::DropReason;
 use crate::types::Frame;

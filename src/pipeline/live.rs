@@ -131,6 +131,7 @@ impl Pipeline {
         let (deployment, cameras) = (self.node.deployment(), self.node.all_cameras());
         let mut status = Status {
             version: env!("CARGO_PKG_VERSION"),
+            dropped_log_lines: crate::telemetry::dropped_log_lines(),
             ready: self.is_ready(),
             healthy: self.stuck().is_none(),
             cameras: cameras.iter().map(|camera| (camera.name.clone(), camera.status())).collect(),

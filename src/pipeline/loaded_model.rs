@@ -7,7 +7,7 @@ use std::time::{Instant, SystemTime};
 use parking_lot::Mutex;
 
 use crate::analysis::ModelTraits;
-use crate::detect::{Backend, Info, PADDING, Request, Session};
+use crate::infer::{Backend, Info, PADDING, Request, Session};
 use crate::prepare::Canvas;
 use crate::schedule::{Cost, ModelId, Packer, Sample, Shapes};
 use crate::types::Size;

@@ -2,17 +2,18 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::analysis::CameraStatus;
 use crate::config::Shard;
 use crate::deliver::DeliveryStatus;
-use crate::detect::Info;
+use crate::infer::Info;
 use crate::schedule::MoveReason;
 use crate::telemetry::Histogram;
 use crate::types::Name;
 
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Status {
     pub node: String,
@@ -26,6 +27,8 @@ pub struct Status {
     /// Why the node is doing less than its config asks.
     pub degraded: Vec<String>,
     pub reloads: Reloads,
+    /// Log lines that standard error did not take.
+    pub dropped_log_lines: u64,
     pub cameras: BTreeMap<Name, CameraStatus>,
     pub tiers: Vec<TierStatus>,
     pub moves: Vec<MoveCount>,
@@ -57,7 +60,7 @@ impl Status {
     }
 }
 
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Reloads {
     /// Tried, with success or not.
@@ -66,7 +69,7 @@ pub struct Reloads {
     pub error: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct TierStatus {
     pub name: String,
@@ -80,7 +83,7 @@ pub struct TierStatus {
     pub counts: TierCounts,
 }
 
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct TierCounts {
     /// Frames in the rings.
@@ -98,7 +101,7 @@ pub struct TierCounts {
 }
 
 /// How many cameras have moved between two tiers for one reason.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct MoveCount {
     pub from: String,

@@ -1,7 +1,7 @@
 //! The tiers that a config comes to on a given machine.
 
 use crate::config::TierConfig;
-use crate::detect::{Precision, offers};
+use crate::infer::{Precision, offers};
 use crate::model::Device;
 
 /// On an accelerator, one worker paints and decodes while the other's batch runs.

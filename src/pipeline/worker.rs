@@ -1,8 +1,8 @@
 //! Runs one batch: paints the patches on canvases, and has the model answer the query of each.
 
 use super::LoadedModel;
-use crate::detect::PADDING;
-use crate::detect::task::{Findings, Placed, Query};
+use crate::infer::PADDING;
+use crate::infer::task::{Findings, Placed, Query};
 use crate::prepare::Region;
 use crate::schedule::Arrangement;
 use crate::types::{Rect, Size};

@@ -10,7 +10,7 @@ use super::stand_ins::StandIns;
 use super::survey::{self, Footage, Timing};
 use super::variants::{describe, variants};
 use crate::config::{CameraConfig, Config, Overrides, TierConfig};
-use crate::detect;
+use crate::infer;
 use crate::ingest::Source;
 use crate::table::counted;
 use crate::types::Name;
@@ -101,7 +101,7 @@ pub fn measure(job: &Job) -> anyhow::Result<Report> {
     let (footage, workload) = job.workload(cores)?;
     let named = |(position, tier): (_, &TierConfig)| TierConfig { name: Some(tier.name(position)), ..tier.clone() };
     let configured: Vec<_> = job.config.tiers.iter().enumerate().map(named).collect();
-    let others = variants(cores, job.flags, |device| detect::offers(device, 0));
+    let others = variants(cores, job.flags, |device| infer::offers(device, 0));
     let (mut timings, mut rejected) = (Vec::<Timing>::new(), Vec::<Rejection>::new());
     // One that fails its self-check does so with any threads and batches.
     let mut failed = Vec::new();

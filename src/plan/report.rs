@@ -7,7 +7,7 @@ use super::cost::{Bill, Crossover, Machine, hourly};
 use super::survey::Timing;
 use super::variants::{block, describe};
 use crate::config::TierConfig;
-use crate::detect::Precision;
+use crate::infer::Precision;
 use crate::model::Device;
 use crate::types::Name;
 

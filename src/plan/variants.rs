@@ -1,7 +1,7 @@
 //! The tiers worth trying, and how a tier is written down.
 
 use crate::config::{Overrides, TierConfig};
-use crate::detect::Precision;
+use crate::infer::Precision;
 use crate::model::Device;
 use crate::table::counted;
 

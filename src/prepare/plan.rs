@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::types::{BBox, Examined, Rect, Size};
@@ -15,7 +16,7 @@ pub struct Canvas {
 }
 
 /// A part of a frame, and the size at which the detector sees it.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, JsonSchema)]
 pub struct Region {
     pub source: Rect,
     pub size: Size,
@@ -60,7 +61,7 @@ impl Region {
     }
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Plan {
     pub examined: Examined,
     /// With `examined` full, the whole frame comes first.

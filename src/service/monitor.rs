@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::analysis::Rejected;
@@ -26,7 +27,7 @@ pub struct Monitor {
 }
 
 /// A frame with everything that was decided about it.
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct View {
     #[serde(flatten)]
     pub message: DetectionMessage,

@@ -2,13 +2,15 @@
 
 use std::time::Duration;
 
-use serde::{Serialize, Serializer, ser::SerializeStruct};
+use schemars::JsonSchema;
+use serde::Serialize;
 
 /// Upper bounds in seconds. The last stands for infinity.
 const BOUNDS: [f64; 18] =
     [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.15, 0.2, 0.25, 0.35, 0.5, 1.0, 2.5, 10.0, f64::MAX];
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
+#[serde(into = "HistogramSummary")]
 pub struct Histogram {
     counts: [u64; BOUNDS.len()],
     sum: f64,
@@ -52,14 +54,22 @@ impl Histogram {
     }
 }
 
-impl Serialize for Histogram {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let milliseconds = |share| self.quantile(share).map(|seconds| (seconds * 1e4).round() / 10.0);
-        let mut fields = serializer.serialize_struct("Histogram", 4)?;
-        fields.serialize_field("count", &self.count())?;
-        fields.serialize_field("sum_seconds", &self.sum)?;
-        fields.serialize_field("p50_ms", &milliseconds(0.5))?;
-        fields.serialize_field("p99_ms", &milliseconds(0.99))?;
-        fields.end()
+#[derive(Serialize, JsonSchema)]
+struct HistogramSummary {
+    count: u64,
+    sum_seconds: f64,
+    p50_ms: Option<f64>,
+    p99_ms: Option<f64>,
+}
+
+impl From<Histogram> for HistogramSummary {
+    fn from(histogram: Histogram) -> Self {
+        let milliseconds = |share| histogram.quantile(share).map(|seconds| (seconds * 1e4).round() / 10.0);
+        Self {
+            count: histogram.count(),
+            sum_seconds: histogram.sum,
+            p50_ms: milliseconds(0.5),
+            p99_ms: milliseconds(0.99),
+        }
     }
 }

@@ -6,6 +6,7 @@ use serde_json::{Map, Value};
 use super::route::ApiRoute;
 use super::route::Audience::{Anyone, Operators, Visitors};
 use super::{assets, events, login, shapes, snapshots, status, views};
+use crate::engine::Status;
 use crate::types::Event;
 
 pub fn routes() -> Vec<ApiRoute> {
@@ -29,7 +30,7 @@ fn node_routes() -> Vec<ApiRoute> {
             "application/openmetrics-text",
             "The metrics",
         ),
-        Operators.get("/api/status", status::json).summary("Cameras, tiers and sinks").json::<Value>("The status"), // ENGINE_SCHEMA: Status
+        Operators.get("/api/status", status::json).summary("Cameras, tiers and sinks").json::<Status>("The status"),
         Operators
             .get("/api/openapi.json", assets::openapi)
             .summary("This description")

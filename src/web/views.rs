@@ -26,7 +26,6 @@ pub(super) struct ViewQuery {
 #[derive(Serialize, JsonSchema)]
 pub(super) struct ViewResponse<'a> {
     #[serde(flatten)]
-    #[schemars(with = "serde_json::Value")] // ENGINE_SCHEMA: View
     view: &'a View,
     shapes: CameraShapes,
     /// In base64.

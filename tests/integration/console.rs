@@ -93,8 +93,7 @@ fn the_api_is_as_described_and_guarded() {
     let served =
         routes().into_iter().map(|route| (route.method.to_string(), route.path, route.audience == Audience::Operators));
     assert_eq!(described.collect::<BTreeSet<_>>(), served.collect());
-    // ENGINE_SCHEMA: add "/api/status".
-    for path in ["/api/console", "/api/cameras/{camera}/view", "/api/cameras/{camera}/shapes"] {
+    for path in ["/api/status", "/api/console", "/api/cameras/{camera}/view", "/api/cameras/{camera}/shapes"] {
         let answer = json_at(&path.replace("{camera}", "file"));
         let keys =
             paths[path]["get"]["responses"]["200"]["content"]["application/json"]["schema"]["required"].as_array();

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use image::RgbImage;
 use prost::Message;
-use watchpost::detect::{Backend, Precision, Request, Session, gpu_present, inspect, nms, runtimes};
+use watchpost::infer::{Backend, Precision, Request, Session, gpu_present, inspect, nms, runtimes};
 use watchpost::model::graph::proto::{Entry, Graph, Model, Node, Opset, Tensor, Value, element};
 use watchpost::model::{Device, Layout, ModelFile};
 use watchpost::types::{BBox, Detection, Size};
@@ -116,7 +116,7 @@ fn what_cannot_be_had_is_named() {
     assert!(error.contains("tensorrt") && error.contains(missing), "{error}");
     let automatic = Backend::load(&Request { device: Device::Auto, gpu: 99, ..request }).unwrap();
     assert!(automatic.info().why.contains(missing), "{}", automatic.info().why);
-    let on_this_cpu = |report: &watchpost::detect::RuntimeReport| report.devices.iter().any(|it| it.starts_with("cpu"));
+    let on_this_cpu = |report: &watchpost::infer::RuntimeReport| report.devices.iter().any(|it| it.starts_with("cpu"));
     assert!(runtimes().iter().all(on_this_cpu), "{:?}", runtimes());
 }
 

@@ -145,7 +145,7 @@ fn results_that_come_backwards_are_tracked_forwards() {
 
 #[test]
 fn a_frame_whose_tracking_panics_counts_as_dropped_once_and_the_next_goes_on() {
-    use crate::detect::task::Findings;
+    use crate::infer::task::Findings;
     use crate::types::Detection;
 
     let mut rig = Rig::new(&config(json!({"gate": "off"})), true);

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::rig::{Rig, config, model, person};
 use crate::analysis::{Input, Placement, Purpose};
-use crate::detect::task::{Classes, Query};
+use crate::infer::task::{Classes, Query};
 use crate::prepare::Mode;
 use crate::schedule::DropReason;
 use crate::types::{Counts, Crossings, Examined, Size};

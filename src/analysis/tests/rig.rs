@@ -6,7 +6,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use crate::analysis::{Analysis, Context, Effect, Input, ModelTraits, Occurrence, Pacing, Placement, Work};
 use crate::config::CameraConfig;
-use crate::detect::task::Findings;
+use crate::infer::task::Findings;
 use crate::ingest::Facts;
 use crate::prepare::{Canvas, Plan, Region};
 use crate::schedule::{CameraId, ModelId};

@@ -165,7 +165,7 @@ fn stop_on_signal(report: &Arc<ResultWriter>) -> anyhow::Result<()> {
             process::exit(1);
         }
     };
-    std::thread::Builder::new().name("signals".into()).spawn(listen).context("cannot start a thread")?;
+    crate::threads::spawn("signals", listen)?;
     Ok(())
 }
 

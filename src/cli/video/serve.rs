@@ -52,7 +52,7 @@ pub(super) fn serve(
     let (reload, reloads) = crossbeam_channel::bounded(1);
     // Loading a model can take minutes, and signals must be heard meanwhile.
     let configured = service.clone();
-    std::thread::Builder::new().name("config".into()).spawn(move || match (configured.apply(&config), file) {
+    crate::threads::spawn("config", move || match (configured.apply(&config), file) {
         (Err(error), _) => drop(wake.send(Wake::FailedToStart(error))),
         (Ok(()), Some(file)) => follow_file(file, &reloads, &configured, &mut http),
         (Ok(()), None) => {}
@@ -66,7 +66,7 @@ pub(super) fn serve(
 /// Gives up if a stuck thread holds something that the shutdown needs.
 fn shut_down(service: Arc<Service>) -> anyhow::Result<()> {
     let (done, finished) = crossbeam_channel::bounded(1);
-    std::thread::Builder::new().name("shutdown".into()).spawn(move || {
+    crate::threads::spawn("shutdown", move || {
         service.shutdown();
         done.send(())
     })?;

@@ -6,8 +6,6 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::Instant;
 
-use anyhow::Context;
-
 use super::feed::Feed;
 use super::mailbox::{AfterCommit, IN_MEMORY, Mailbox, OutboxSetup, PushedEvent};
 use super::totals::LineKey;
@@ -32,8 +30,7 @@ impl Outbox {
             state.configure(setup);
         });
         let writer = OutboxWriter::open(folder, mailbox.clone())?;
-        let thread = std::thread::Builder::new().name("outbox".into());
-        let writer = thread.spawn(move || writer.run()).context("cannot start the outbox thread")?;
+        let writer = crate::threads::spawn("outbox", move || writer.run())?;
         Ok(Self { folder: folder.into(), mailbox, writer })
     }
 

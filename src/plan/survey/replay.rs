@@ -8,7 +8,7 @@ use anyhow::{Context, ensure};
 
 use super::footage::{Footage, RecordedPatch, pixels};
 use crate::config::{Config, TierConfig};
-use crate::detect::task::{Classes, Query};
+use crate::infer::task::{Classes, Query};
 use crate::model::Device;
 use crate::pipeline::{LoadedModel, LosslessRun, Patch, Route, Worker, pin};
 use crate::prepare::{Mode, Region};

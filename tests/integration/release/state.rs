@@ -71,10 +71,7 @@ fn assert_totals_go_on(backlog: &[Value], later: &[Value]) {
         let saved = state["cameras"]["door"]["lines"]["middle"][direction].as_u64().unwrap();
         let highest_sent = counts(backlog, direction).into_iter().max().unwrap();
         assert!(highest_sent > saved, "the fixture has crossings that state.json missed");
-        // The totals are at least those of state.json. Going on from `highest_sent` would also repeat no count.
-        let floor = saved;
-        let next = counts(later, direction)[0];
-        assert!(next > floor && next <= highest_sent + 1, "{direction} goes on at {next}");
+        assert_eq!(counts(later, direction)[0], highest_sent + 1, "{direction}");
     }
 }
 

@@ -34,7 +34,7 @@ pub fn subscribe(port: u16) -> anyhow::Result<()> {
         }
         drop(client);
     };
-    std::thread::Builder::new().name("subscriber".into()).spawn(listen).context("cannot start a thread")?;
+    crate::threads::spawn("subscriber", listen)?;
     Ok(())
 }
 

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow};
 
 use super::finding::{Finding, Severity};
 use crate::config::Config;
-use crate::detect::{self, Board, RuntimeReport};
+use crate::infer::{self, Board, RuntimeReport};
 use crate::ingest::{self, Profile};
 use crate::model::{DEFAULT_MODEL, ModelStore, registry};
 use crate::paths;
@@ -15,14 +15,14 @@ const DESCRIPTORS_FOR_A_CAMERA: u64 = 8;
 const DESCRIPTORS_FOR_THE_REST: u64 = 128;
 
 pub fn examine(runtimes: &[RuntimeReport], config: Option<&Config>) -> Vec<Finding> {
-    let processor = detect::processor();
+    let processor = infer::processor();
     let mut findings = vec![Finding::new("processor", "name", Severity::Ok, processor.name), int8(&processor.features)];
     let board = Board::find();
     findings.extend(board.iter().map(|board| match board.obstacle() {
         Some(why) => Finding::new("processor", "board", Severity::Problem, format!("{board}: {why}")),
         None => Finding::new("processor", "board", Severity::Ok, board),
     }));
-    findings.extend(inference(runtimes, board.is_some() || detect::gpu_present()));
+    findings.extend(inference(runtimes, board.is_some() || infer::gpu_present()));
     findings.extend(ingest::abilities().into_iter().map(|ability| {
         let failed = if ability.essential { Severity::Problem } else { Severity::Absent };
         Finding::of("sources", ability.name, ability.outcome.map(|()| "installed".into()), failed)
@@ -84,7 +84,7 @@ pub fn with_fix(missing: &str) -> String {
     let fix = match missing.split(':').next() {
         _ if missing.contains(';') => "",
         Some("npu") => "; if this machine has one, install Intel's NPU driver",
-        Some("cuda" | "tensorrt") => &format!("; for a GPU, install the driver and {}", detect::gpu_fix()),
+        Some("cuda" | "tensorrt") => &format!("; for a GPU, install the driver and {}", infer::gpu_fix()),
         _ => "; run `watchpost runtime install --force`",
     };
     format!("{missing}{fix}")

@@ -10,7 +10,7 @@ use super::finding::{Finding, Severity};
 use super::machine;
 use crate::config::{Config, TierConfig};
 use crate::deliver::try_sinks;
-use crate::detect::{Precision, RuntimeReport};
+use crate::infer::{Precision, RuntimeReport};
 use crate::ingest::Profile;
 use crate::model::{DEFAULT_MODEL, Device, ModelStore, manifest};
 use crate::types::{Event, EventKind, SCHEMA, StreamTime, Utc};

@@ -69,7 +69,7 @@ impl Request {
     }
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Info {
     pub model: Name,
@@ -87,7 +87,7 @@ pub struct Info {
 }
 
 /// The canvases that a detector takes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 pub struct InputShape {
     /// The only size, if there is only one.
     pub fixed: Option<Size>,

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use crate::detect::Precision;
-use crate::detect::task::OutputTensor;
+use crate::infer::Precision;
+use crate::infer::task::OutputTensor;
 use crate::model::Device;
 use crate::model::graph::Scaling;
 use crate::types::Size;

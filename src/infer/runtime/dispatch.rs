@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::{Graph, Program, Runtime, Target, find, nvidia, onnxruntime, openvino, processor, tensorrt_version};
-use crate::detect::Precision;
+use crate::infer::Precision;
 use crate::model::Device;
 
 impl Runtime {

@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::{Runtime, hardware, nvidia, onnxruntime, openvino, runtimes_of};
-use crate::detect::Precision;
+use crate::infer::Precision;
 use crate::model::Device;
 
 #[derive(Clone, Debug, Serialize)]

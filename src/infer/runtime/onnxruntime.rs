@@ -15,8 +15,8 @@ use parking_lot::Mutex;
 
 use super::program::{Graph, Program, Runner, Target, spread};
 use super::{find, nvidia};
-use crate::detect::Precision;
-use crate::detect::task::OutputTensor;
+use crate::infer::Precision;
+use crate::infer::task::OutputTensor;
 use crate::model::Device;
 use crate::model::graph::{PIXELS, Scaling};
 use crate::types::Size;

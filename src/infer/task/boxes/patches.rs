@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::{BoxDecoder, Scratch, Wanted};
-use crate::detect::task::{Classes, Findings, OutputTensor, Placed, Query};
+use crate::infer::task::{Classes, Findings, OutputTensor, Placed, Query};
 use crate::types::{BBox, Detection, Size};
 
 /// By how many pixels a box may reach out of its patch.

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 
 use super::scores::{Wanted, best, sigmoid};
-use crate::detect::task::tensor::{OutputTensor, part};
+use crate::infer::task::tensor::{OutputTensor, part};
 use crate::model::graph::Coding;
 use crate::types::{BBox, Detection, Size};
 

@@ -11,8 +11,8 @@ use parking_lot::{Mutex, MutexGuard};
 
 use super::find;
 use super::program::{Graph, Program, Runner, Target, spread};
-use crate::detect::Precision;
-use crate::detect::task::OutputTensor;
+use crate::infer::Precision;
+use crate::infer::task::OutputTensor;
 use crate::model::Device;
 use crate::types::Size;
 

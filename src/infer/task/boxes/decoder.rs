@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::nms::{MAX_CANDIDATES, is_finite};
 use super::{HeadDecoder, Scratch, Wanted, whole};
-use crate::detect::task::OutputTensor;
+use crate::infer::task::OutputTensor;
 use crate::model::graph::Coding;
 use crate::types::{Detection, Size};
 

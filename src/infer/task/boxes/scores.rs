@@ -1,6 +1,6 @@
 //! Choosing a box's class.
 
-use crate::detect::task::Classes;
+use crate::infer::task::Classes;
 use crate::types::BBox;
 
 /// Which boxes of a canvas are of use.

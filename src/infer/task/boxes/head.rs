@@ -5,7 +5,7 @@ use anyhow::{Result, ensure};
 use super::nms::MAX_CANDIDATES;
 use super::scores::{Wanted, best, sigmoid};
 use super::sparse::{Branch, Scratch};
-use crate::detect::task::tensor::{OutputTensor, part, part_of};
+use crate::infer::task::tensor::{OutputTensor, part, part_of};
 use crate::model::graph::{Head, HeadKind};
 use crate::types::{BBox, Detection};
 
