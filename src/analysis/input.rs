@@ -7,7 +7,7 @@ use super::{BestView, ModelTraits};
 use crate::config::CameraConfig;
 use crate::infer::task::Findings;
 use crate::ingest::Facts;
-use crate::schedule::{DropReason, ModelId};
+use crate::schedule::{DropReason, ModelId, Role};
 use crate::types::{Counts, EndReason, Frame, Utc};
 
 /// What a step may need from outside.
@@ -56,6 +56,16 @@ pub enum Purpose {
         slot: u64,
     },
     Shadow(ModelId),
+}
+
+impl Purpose {
+    /// Which of the camera's models does the work.
+    pub fn role(self) -> Role {
+        match self {
+            Self::Detect { .. } => Role::Detector,
+            Self::Shadow(_) => Role::Shadow,
+        }
+    }
 }
 
 /// What routing has decided for a camera.

@@ -1,6 +1,6 @@
 //! Runs one camera's analysis for whichever thread has an input, and carries out the effects after unlocking.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant, SystemTime};
@@ -16,7 +16,7 @@ use crate::config::CameraConfig;
 use crate::infer::task::Findings;
 use crate::ingest::Facts;
 use crate::resources::CpuClock;
-use crate::schedule::{CameraId, DropReason, Lane, LaneNeeds, ModelId};
+use crate::schedule::{CameraId, DropReason, LaneKey, LaneNeeds, Role};
 use crate::telemetry::Histogram;
 use crate::threads::{contained, spawn};
 use crate::types::{Frame, Name, Utc};
@@ -50,8 +50,7 @@ pub struct Camera {
 
 struct State {
     analysis: Analysis,
-    route: Option<Route>,
-    shadow: Option<Route>,
+    routes: BTreeMap<Role, Route>,
     /// The only reader that is listened to.
     reader: ReaderId,
     pending: VecDeque<Effect>,
@@ -64,6 +63,14 @@ struct State {
 }
 
 impl State {
+    /// Returns the route that it had.
+    fn set_route(&mut self, role: Role, route: Option<Route>) -> Option<Route> {
+        match route {
+            Some(route) => self.routes.insert(role, route),
+            None => self.routes.remove(&role),
+        }
+    }
+
     fn is_flushed(&self) -> bool {
         self.pending.is_empty() && self.outlet.is_some()
     }
@@ -80,8 +87,7 @@ impl Camera {
         let ordinal = if commons.pacing == Pacing::Live { id.0 as usize } else { 0 };
         let state = Mutex::new(State {
             analysis: Analysis::new(id, name.clone(), config, commons.pacing, ordinal),
-            route: None,
-            shadow: None,
+            routes: BTreeMap::new(),
             reader: ReaderId::default(),
             pending: VecDeque::new(),
             outlet: Some(Outlet::new(name.clone(), commons.output.clone())),
@@ -101,7 +107,7 @@ impl Camera {
     pub fn status(&self) -> CameraStatus {
         let state = self.state.lock();
         let mut status = state.analysis.status();
-        status.tier = state.route.as_ref().map(|route| route.tier.name.clone());
+        status.tier = state.routes.get(&Role::Detector).map(|route| route.tier.name.clone());
         status.preparing = state.preparing.clone();
         status.tracking = state.tracking.clone();
         status
@@ -112,10 +118,10 @@ impl Camera {
         self.state.lock().is_blocked()
     }
 
-    pub(super) fn needs(&self, model: ModelId) -> LaneNeeds {
+    pub(super) fn needs(&self) -> LaneNeeds {
         let state = self.state.lock();
         let CameraConfig { priority, deadline, .. } = **state.analysis.config();
-        let (lane, workload) = (Lane { camera: self.id, model }, state.analysis.workload());
+        let (lane, workload) = (LaneKey { camera: self.id, role: Role::Detector }, state.analysis.workload());
         LaneNeeds { lane, priority, deadline: deadline.0, workload, finishing: state.finishing }
     }
 
@@ -131,7 +137,7 @@ impl Camera {
         self.step(self.state.lock(), Input::Configure(config));
         let model = shadow.as_ref().map(|route| route.model.traits.clone());
         let mut state = self.state.lock();
-        let _old = std::mem::replace(&mut state.shadow, shadow);
+        let _old = state.set_route(Role::Shadow, shadow);
         self.step(state, Input::Shadow(model));
     }
 
@@ -139,7 +145,7 @@ impl Camera {
     pub(super) fn place(self: &Arc<Self>, route: Option<Route>, admitted: f64, tier_load: f64) -> Option<Route> {
         let model = route.as_ref().map(|route| route.model.traits.clone());
         let mut state = self.state.lock();
-        let left = std::mem::replace(&mut state.route, route);
+        let left = state.set_route(Role::Detector, route);
         self.step(state, Input::Place(Placement { model, admitted, tier_load }));
         left
     }
@@ -148,7 +154,7 @@ impl Camera {
         self.state.lock().reader
     }
 
-    /// Takes a sampled frame. Calls the output.
+    /// Takes a sampled frame.
     pub(super) fn take_frame(self: &Arc<Self>, reader: ReaderId, frame: Frame, facts: &Facts) {
         let mut state = self.state.lock();
         if self.commons.pacing == Pacing::Lossless {
@@ -162,7 +168,8 @@ impl Camera {
         if self.step(state, input) {
             self.state.lock().preparing.observe(began.elapsed());
         }
-        self.apply_effects();
+        // A decoder that waited for the output could neither reconnect nor count what it misses.
+        self.apply_effects_later();
     }
 
     /// Takes other news from a reader, with the warning that goes with it.
@@ -216,10 +223,7 @@ impl Camera {
         let mut jobs = Vec::new();
         for effect in effects {
             match effect {
-                Effect::Examine(work) => {
-                    let route = if let Purpose::Shadow(_) = work.purpose { &state.shadow } else { &state.route };
-                    jobs.push((route.clone(), work));
-                }
+                Effect::Examine(work) => jobs.push((state.routes.get(&work.purpose.role()).cloned(), work)),
                 other => state.pending.push_back(other),
             }
         }
@@ -238,7 +242,7 @@ impl Camera {
 
     fn examine(self: &Arc<Self>, route: Option<Route>, work: &Work) {
         // A busy candidate lets the frame pass.
-        let is_free = |route: &Route| !matches!(work.purpose, Purpose::Shadow(_)) || route.tier.waiting() == 0;
+        let is_free = |route: &Route| work.purpose.role() != Role::Shadow || route.tier.waiting() == 0;
         let Some(Route { tier, model }) = route.filter(is_free) else {
             return self.clone().dropped(work.purpose, DropReason::Failed);
         };
@@ -262,7 +266,9 @@ impl Camera {
     pub(super) fn apply_effects(self: &Arc<Self>) {
         let mut state = self.state.lock();
         let Some(mut outlet) = state.outlet.take() else { return };
-        while let Some(effect) = state.pending.pop_front() {
+        // What comes meanwhile goes to the back of the pool's queue, so that a slow output takes turns with others.
+        for _ in 0..state.pending.len() {
+            let Some(effect) = state.pending.pop_front() else { break };
             MutexGuard::unlocked(&mut state, || {
                 let refused = outlet.apply(effect);
                 if !refused.is_empty() {
@@ -271,7 +277,9 @@ impl Camera {
             });
         }
         state.outlet = Some(outlet);
+        drop(state);
         self.changed.notify_all();
+        self.apply_effects_later();
     }
 
     /// For threads that must never wait for the output.

@@ -195,6 +195,10 @@ impl Deployment {
         self.candidates.values().map(|candidate| &candidate.open.tier)
     }
 
+    pub fn all_tiers(&self) -> impl Iterator<Item = &Arc<Tier>> {
+        self.serving_tiers().chain(self.shadow_tiers())
+    }
+
     pub fn first_route(&self, camera: &CameraConfig) -> Option<&Route> {
         self.routes.get(&camera.model)?.iter().flatten().next()
     }

@@ -29,6 +29,19 @@ pub(super) trait Requester: Send + Sync {
     fn dropped(self: Arc<Self>, purpose: Purpose, reason: DropReason);
 }
 
+/// Whom a job is for.
+#[derive(Clone)]
+pub(super) struct JobOwner {
+    requester: Arc<dyn Requester>,
+    purpose: Purpose,
+}
+
+impl JobOwner {
+    pub fn dropped(self, reason: DropReason) {
+        self.requester.dropped(self.purpose, reason);
+    }
+}
+
 /// Ends in exactly one outcome: if it is let go unfinished, it counts as failed.
 /// That takes its camera's lock, so never let one go while holding that lock or a tier's.
 pub(super) struct Job {
@@ -37,8 +50,7 @@ pub(super) struct Job {
     /// When its pixels were ready for the model.
     pub ready: Instant,
     /// Until it has been told the outcome.
-    requester: Option<Arc<dyn Requester>>,
-    purpose: Purpose,
+    owner: Option<JobOwner>,
     query: Query,
     buffers: Buffers,
 }
@@ -49,8 +61,7 @@ impl Job {
             model,
             regions: work.regions.clone(),
             ready: Instant::now(),
-            requester: Some(requester),
-            purpose: work.purpose,
+            owner: Some(JobOwner { requester, purpose: work.purpose }),
             query: work.query.clone(),
             buffers: SPARE_BUFFERS.lock().pop().unwrap_or_default(),
         }
@@ -81,9 +92,14 @@ impl Job {
         })
     }
 
+    /// For giving up on the job while a stuck thread has it. Its owner ignores the outcome that may still follow.
+    pub fn owner(&self) -> Option<JobOwner> {
+        self.owner.clone()
+    }
+
     pub fn answered(mut self, findings: Vec<Findings>, took: Duration) {
-        if let Some(requester) = self.requester.take() {
-            requester.answered(self.purpose, findings, took);
+        if let Some(JobOwner { requester, purpose }) = self.owner.take() {
+            requester.answered(purpose, findings, took);
         }
     }
 
@@ -92,8 +108,8 @@ impl Job {
     }
 
     fn report_drop(&mut self, reason: DropReason) {
-        if let Some(requester) = self.requester.take() {
-            requester.dropped(self.purpose, reason);
+        if let Some(owner) = self.owner.take() {
+            owner.dropped(reason);
         }
     }
 }

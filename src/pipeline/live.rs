@@ -168,7 +168,7 @@ impl Pipeline {
         self.node.stop.raise();
         self.node.stop_cameras(|_, _| true, Outage::planned("shutdown", EndReason::Shutdown));
         let deployment = self.node.deployment();
-        for tier in deployment.serving_tiers().chain(deployment.shadow_tiers()) {
+        for tier in deployment.all_tiers() {
             tier.close();
         }
     }

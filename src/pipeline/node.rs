@@ -1,7 +1,7 @@
 //! The running cameras and tiers: committing a change to them, stopping them, and the supervisor's rounds.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -11,6 +11,7 @@ use super::camera::CameraCommons;
 use super::deployment::Deployment;
 use super::reader::Reader;
 use super::routing::Routing;
+use super::tier::Tier;
 use crate::analysis::Outage;
 use crate::config::{CameraConfig, Config};
 use crate::ingest::Stop;
@@ -37,6 +38,8 @@ pub(super) struct Node {
     pub routing: Mutex<Routing>,
     pub cameras: Mutex<BTreeMap<Name, RunningCamera>>,
     deployment: Mutex<Arc<Deployment>>,
+    /// Tiers that a reload has closed. They are watched for hangs until their workers have ended.
+    retired: Mutex<Vec<Weak<Tier>>>,
     pub last_tick: Mutex<Instant>,
     pub commons: CameraCommons,
     pub stop: Stop,
@@ -48,6 +51,7 @@ impl Node {
             routing: Mutex::default(),
             cameras: Mutex::default(),
             deployment: Mutex::default(),
+            retired: Mutex::default(),
             last_tick: Mutex::new(Instant::now()),
             commons,
             stop: Stop::default(),
@@ -101,12 +105,14 @@ impl Node {
             let reader = Reader::start(&camera, switched_on, pause * turn);
             cameras.insert(camera.name.clone(), RunningCamera { camera, reader });
         }
+        let is_retired = |tier: &&Arc<Tier>| !new.all_tiers().any(|kept| Arc::ptr_eq(kept, tier));
+        self.retired.lock().extend(old.all_tiers().filter(is_retired).map(Arc::downgrade));
         *self.deployment.lock() = new;
         drop((cameras, routing));
 
         log.write(&mut Repeats::default());
         for (name, running) in gone {
-            for tier in old.serving_tiers().chain(old.shadow_tiers()) {
+            for tier in old.all_tiers() {
                 tier.forget(running.camera.id);
             }
             output.camera_removed(&name);
@@ -151,13 +157,21 @@ impl Node {
         stopping
     }
 
+    fn retired_tiers(&self) -> Vec<Arc<Tier>> {
+        let mut retired = self.retired.lock();
+        retired.retain(|tier| tier.strong_count() > 0);
+        retired.iter().filter_map(Weak::upgrade).collect()
+    }
+
     /// The supervisor's thread: watches the tiers and routes the cameras until the node stops.
     pub fn supervise(&self) {
         let mut warnings = Repeats::default();
         for tick in (0..).take_while(|_| !self.stop.wait(TICK)) {
             let (now, deployment) = (Instant::now(), self.deployment());
+            let retired = self.retired_tiers();
             let serving = deployment.serving_tiers().map(|tier| (tier, deployment.tiers.len() > 1));
-            for (tier, has_peers) in serving.chain(deployment.shadow_tiers().map(|tier| (tier, false))) {
+            for (tier, has_peers) in serving.chain(deployment.shadow_tiers().chain(&retired).map(|tier| (tier, false)))
+            {
                 if let Err(error) = tier.watch(has_peers, now) {
                     warnings.warn(format!("tier {}: {error:#}", tier.name));
                 }

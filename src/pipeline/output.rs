@@ -22,7 +22,8 @@ pub struct FrameReport<'a> {
 }
 
 /// Called on the engine's threads, in order for each camera. A call may ask the pipeline for its status.
-/// While one blocks, its camera's frames wait, and are then dropped.
+/// While one blocks, its camera's frames wait, and are then dropped. As many blocked calls as there are cores hold
+/// up every camera.
 pub trait Output: Send + Sync {
     fn frame(&self, report: &FrameReport);
     fn event(&self, event: &Event);

@@ -76,7 +76,7 @@ impl Routing {
         for camera in cameras {
             let Some(choices) = models.get(&camera.config().model) else { continue };
             let Some(first) = choices.routes.iter().flatten().next() else { continue };
-            let needs = camera.needs(first.model.id());
+            let needs = camera.needs();
             demands.push(needs.demand(&choices.offers, self.router.tier_of(needs.lane)));
             routed.push((camera, choices, first));
         }
@@ -85,12 +85,11 @@ impl Routing {
         for ((camera, choices, first), assignment) in routed.into_iter().zip(assignments) {
             let route = assignment.tier.and_then(|tier| choices.routes[tier].as_ref()).unwrap_or(first);
             let load = assignment.tier.map_or(0.0, |tier| self.router.load(tier));
-            // Frames on a failed tier may never come back, and those behind them are waiting.
+            // Jobs that wait on a failed tier hold up the frames behind them.
             if let Some(left) = camera.place(Some(route.clone()), assignment.admitted, load)
                 && left.tier.model_trouble(left.model.id()).is_some()
             {
                 left.tier.forget(camera.id);
-                camera.settle(now);
             }
             log.any_slowed |= assignment.admitted < 1.0;
             if let Some(moved) = assignment.moved {

@@ -1,12 +1,13 @@
 //! A device's waiting jobs, the workers that take them, and the probes that test it.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::canvas_tap::CanvasTap;
-use super::job::Job;
+use super::job::{Job, JobOwner};
 use super::{LoadedModel, TierCounts, Worker, fault, pin};
 use crate::config::TierConfig;
 use crate::schedule::{
@@ -39,6 +40,8 @@ struct State {
     rings: Rings<Job>,
     health: TierHealth,
     models: Vec<Arc<LoadedModel>>,
+    /// The owners of the jobs that each worker has now.
+    running: BTreeMap<WorkerId, Vec<JobOwner>>,
     closed: bool,
     counts: TierCounts,
     last_error: Option<String>,
@@ -57,6 +60,7 @@ impl Tier {
             rings: Rings::default(),
             health: TierHealth::new(workers),
             models: Vec::new(),
+            running: BTreeMap::new(),
             closed: false,
             counts: TierCounts::default(),
             last_error: None,
@@ -157,9 +161,10 @@ impl Tier {
         let mut expired = Vec::new();
         let mut state = self.state.lock();
         state.rings.expire(now, &mut expired);
-        let changes = state.health.check(now);
         let mut started = self.start_missing_workers(&mut state);
-        if state.health.start_probe(has_peers, now) {
+        let changes = state.health.check(now);
+        let hung: Vec<_> = state.health.hung_workers(now).iter().filter_map(|id| state.running.remove(id)).collect();
+        if !state.closed && state.health.start_probe(has_peers, now) {
             let tier = self.clone();
             if let Err(error) = spawn("probe", move || tier.probe()) {
                 state.health.probed(Vec::new(), now);
@@ -168,6 +173,10 @@ impl Tier {
         }
         drop(state);
         drop_all(expired);
+        // Their results may never come, and the frames behind them are waiting.
+        for owner in hung.into_iter().flatten() {
+            owner.dropped(DropReason::Failed);
+        }
         for change in changes {
             self.log(change);
         }
@@ -213,6 +222,7 @@ impl Tier {
             match state.rings.next(now, &mut expired) {
                 Next::Batch(jobs) => {
                     state.health.batch_began(worker, jobs[0].model.id(), now);
+                    state.running.insert(worker, jobs.iter().filter_map(Job::owner).collect());
                     for job in &jobs {
                         state.counts.queueing.observe(now.saturating_duration_since(job.ready));
                     }
@@ -259,7 +269,8 @@ impl Tier {
 
     fn record_success(&self, id: WorkerId, jobs: &[Job], worker: &Worker) {
         let work = jobs[0].model.packer.work(jobs.len() as f64, worker.patch_pixels() as f64);
-        let State { health, counts, .. } = &mut *self.state.lock();
+        let State { health, counts, running, .. } = &mut *self.state.lock();
+        running.remove(&id);
         let Some(took) = health.batch_succeeded(id, work, Instant::now()) else { return };
         counts.busy_seconds += took.as_secs_f64();
         counts.inference.observe(took);
@@ -271,6 +282,7 @@ impl Tier {
 
     fn record_failure(&self, id: WorkerId, error: &str) {
         let mut state = self.state.lock();
+        state.running.remove(&id);
         state.health.batch_failed(id, error);
         state.counts.errors += 1;
         state.last_error = Some(error.into());

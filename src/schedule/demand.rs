@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Cost, Demand, Lane, MoveReason, Packer};
+use super::{Cost, Demand, LaneKey, MoveReason, Packer};
 
 /// The means below follow about this many frames.
 const MEMORY_FRAMES: f64 = 12.0;
@@ -60,7 +60,7 @@ pub struct TierOffer<'a> {
 
 #[derive(Clone, Copy, Debug)]
 pub struct LaneNeeds {
-    pub lane: Lane,
+    pub lane: LaneKey,
     pub priority: u32,
     pub deadline: Duration,
     pub workload: Workload,
@@ -108,7 +108,7 @@ impl LaneNeeds {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::schedule::{CameraId, ModelId, Sample, Shapes};
+    use crate::schedule::{CameraId, Role, Sample, Shapes};
 
     const WHOLE: usize = 640 * 480;
 
@@ -119,7 +119,7 @@ mod tests {
             workload.frame_arrived(start + Duration::from_millis(200) * frame, 10.0);
             workload.frame_planned(pixels, in_regions);
         }
-        let lane = Lane { camera: CameraId(1), model: ModelId(1) };
+        let lane = LaneKey { camera: CameraId(1), role: Role::Detector };
         LaneNeeds { lane, priority: 1, deadline: Duration::from_millis(500), workload, finishing: Duration::ZERO }
     }
 

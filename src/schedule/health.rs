@@ -37,7 +37,8 @@ struct RunningBatch {
 #[derive(Default)]
 pub struct TierHealth {
     wanted_workers: usize,
-    workers_started: usize,
+    workers_listed: usize,
+    workers_replaced: usize,
     /// A worker that was replaced is no longer listed.
     workers: BTreeMap<WorkerId, Option<RunningBatch>>,
     models: BTreeMap<ModelId, ModelHealth>,
@@ -59,6 +60,8 @@ impl TierHealth {
     pub fn set_models(&mut self, models: impl Iterator<Item = (ModelId, Cost)>) {
         let mut known = std::mem::take(&mut self.models);
         self.models = models.map(|(id, cost)| (id, known.remove(&id).unwrap_or(ModelHealth::new(cost)))).collect();
+        // A probe may be stuck in a model that has gone.
+        self.probing &= known.is_empty();
     }
 
     /// Lists one more worker, if one is missing. The caller starts it.
@@ -66,8 +69,8 @@ impl TierHealth {
         if self.workers.len() >= self.wanted_workers {
             return None;
         }
-        let worker = WorkerId(self.workers_started);
-        self.workers_started += 1;
+        let worker = WorkerId(self.workers_listed);
+        self.workers_listed += 1;
         self.workers.insert(worker, None);
         Some(worker)
     }
@@ -111,7 +114,7 @@ impl TierHealth {
         }
     }
 
-    fn hung_workers(&self, now: Instant) -> Vec<WorkerId> {
+    pub fn hung_workers(&self, now: Instant) -> Vec<WorkerId> {
         let is_hung = |batch: RunningBatch| {
             let patience = self.models.get(&batch.model).map_or(ModelHealth::FIRST_PATIENCE, ModelHealth::patience);
             now.saturating_duration_since(batch.since) > patience
@@ -152,9 +155,10 @@ impl TierHealth {
         self.probing = false;
         self.last_checked = Some(now);
         let any_passed = results.iter().any(|result| result.outcome.is_ok());
-        if self.hung && any_passed && self.workers_started < self.wanted_workers + MOST_REPLACED {
+        if self.hung && any_passed && self.workers_replaced < MOST_REPLACED {
             for worker in self.hung_workers(now) {
                 self.remove_worker(worker);
+                self.workers_replaced += 1;
             }
             self.hung = false;
         }
@@ -177,7 +181,13 @@ impl TierHealth {
 
     /// Why this model cannot run here, if so.
     pub fn model_trouble(&self, model: ModelId) -> Option<&str> {
-        if self.hung { Some("a batch hangs") } else { self.models.get(&model)?.trouble() }
+        if self.hung {
+            Some("a batch hangs")
+        } else if self.workers_replaced > 0 && !self.has_workers() {
+            Some("its worker hung, and no new one has started")
+        } else {
+            self.models.get(&model)?.trouble()
+        }
     }
 
     pub fn cost(&self, model: ModelId) -> Cost {

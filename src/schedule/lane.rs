@@ -18,6 +18,20 @@ pub struct Lane {
     pub model: ModelId,
 }
 
+/// What a camera uses a model for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Role {
+    Detector,
+    Shadow,
+}
+
+/// A lane as routing knows it: the same on every tier, and after its model is loaded again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct LaneKey {
+    pub camera: CameraId,
+    pub role: Role,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum DropReason {

@@ -19,7 +19,7 @@ pub use cost::{Cost, Sample};
 pub use deadline::{Blindness, Pace, Ticket, TimeLimits, Urgency};
 pub use demand::{LaneNeeds, TierOffer, Workload};
 pub use health::{HealthChange, ProbeResult, TierHealth, WorkerId};
-pub use lane::{CameraId, DropReason, Lane, ModelId};
+pub use lane::{CameraId, DropReason, Lane, LaneKey, ModelId, Role};
 pub use order::Order;
 pub use pack::{Arrangement, Packer, Shapes};
 pub use ring::{DroppedJob, Next, Rings};

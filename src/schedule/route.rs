@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::Lane;
+use super::LaneKey;
 
 /// Shares of a tier's capacity. Beyond `FULL`, queues grow and deadlines begin to be missed.
 const FULL: f64 = 0.9;
@@ -22,8 +22,7 @@ const FIRST_HOLD: Duration = Duration::from_secs(8);
 const LONGEST_HOLD: Duration = Duration::from_secs(600);
 
 pub struct Demand {
-    /// With its model as loaded on the first tier that has it.
-    pub lane: Lane,
+    pub lane: LaneKey,
     pub priority: u32,
     /// For each tier in order of preference: the share of it that the lane would take, or why it cannot go there.
     pub loads: Vec<Result<f64, MoveReason>>,
@@ -81,7 +80,7 @@ impl Overload {
 
 #[derive(Default)]
 pub struct Router {
-    stays: HashMap<Lane, Stay>,
+    stays: HashMap<LaneKey, Stay>,
     above_full: Vec<Overload>,
     above_throttled: Vec<Overload>,
     loads: Vec<f64>,
@@ -124,7 +123,7 @@ impl Router {
         assignments
     }
 
-    pub fn tier_of(&self, lane: Lane) -> Option<usize> {
+    pub fn tier_of(&self, lane: LaneKey) -> Option<usize> {
         self.stays.get(&lane).map(|stay| stay.tier)
     }
 

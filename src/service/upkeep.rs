@@ -55,7 +55,8 @@ fn keep_folder(service: &Weak<Service>, mut known_openings: u64) {
         // Halfway through a reload, a new camera would look like a removed one.
         let between_reloads = service.changing.try_lock();
         let has_removed = between_reloads.is_some() && service.announcer.finish_removals();
-        if has_reopened || has_removed || output.state.file_is_missing() || last_save.elapsed() >= SAVE_INTERVAL {
+        let was_deleted = output.state.file_is_missing() && output.state.trouble().is_none();
+        if has_reopened || has_removed || was_deleted || last_save.elapsed() >= SAVE_INTERVAL {
             output.state.save();
             last_save = Instant::now();
         }

@@ -66,10 +66,15 @@ pub(super) fn serve(
 /// Gives up if a stuck thread holds something that the shutdown needs.
 fn shut_down(service: Arc<Service>) -> anyhow::Result<()> {
     let (done, finished) = crossbeam_channel::bounded(1);
-    crate::threads::spawn("shutdown", move || {
-        service.shutdown();
+    let stopping = service.clone();
+    let started = crate::threads::spawn("shutdown", move || {
+        stopping.shutdown();
         done.send(())
-    })?;
+    });
+    if started.is_err() {
+        service.shutdown();
+        return Ok(());
+    }
     finished.recv_timeout(STOP_LIMIT).ok().context("could not stop cleanly; the next start will end the open tracks")
 }
 

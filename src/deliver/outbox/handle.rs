@@ -49,7 +49,10 @@ impl Outbox {
     /// Forgets the totals of every other line.
     pub fn keep_totals_of(&self, lines: BTreeSet<LineKey>) {
         self.mailbox.tell(|state| {
-            state.inbox.lines = Some(lines.clone());
+            // Two reloads may come within one round of the writer, and a line that either lacks starts anew.
+            let earlier = state.inbox.lines.take();
+            state.inbox.lines = Some(earlier.map_or_else(|| lines.clone(), |earlier| &earlier & &lines));
+            state.report.totals.retain(|line, _| lines.contains(line));
             state.configured_lines = Some(lines);
         });
     }

@@ -25,8 +25,16 @@ struct HeldCursor {
     has_heir: bool,
 }
 
+/// What became of a removed sink's backlog.
+pub enum BacklogNote {
+    TakenOver { heir: String, events: i64 },
+    GivenUp { sink: String, events: i64 },
+}
+
 #[derive(Default)]
 pub struct Ledger {
+    /// For the writer to log, outside the lock that the ledger is kept under.
+    pub notes: Vec<BacklogNote>,
     pub numbering: u32,
     /// The last event that sinks may read.
     pub head: i64,
@@ -64,7 +72,7 @@ impl Ledger {
             let done = self.head.min(*done);
             let heir = recipients.iter().find(|new| !known.contains_key(&new.key) && kind(&new.key) == kind(key));
             if let Some(heir) = heir.filter(|_| done < self.head) {
-                tracing::info!("outbox: {} takes over {} events from the sink before it", heir.name, self.head - done);
+                self.notes.push(BacklogNote::TakenOver { heir: heir.name.to_string(), events: self.head - done });
             }
             let has_heir = heir.is_some() || self.held.get(key).is_some_and(|cursor| cursor.has_heir);
             held.insert(key.clone(), HeldCursor { done, has_heir });
@@ -87,7 +95,7 @@ impl Ledger {
         for (key, cursor) in std::mem::take(&mut self.held) {
             let waiting = self.head - cursor.done;
             if waiting > 0 && !cursor.has_heir {
-                tracing::warn!("outbox: {waiting} events are given up, because their sink ({key}) was removed");
+                self.notes.push(BacklogNote::GivenUp { sink: key, events: waiting });
             }
         }
     }

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant, SystemTime};
 use super::disk::OutboxDisk;
 use super::error::OutboxError;
 use super::journal::Journal;
+use super::ledger::BacklogNote;
 use super::mailbox::{AfterCommit, IN_MEMORY, Mailbox, ReadRequest};
 use super::row::{Position, unix_seconds};
 use crate::telemetry::Repeats;
@@ -97,6 +98,17 @@ impl OutboxWriter {
     }
 
     fn round(&mut self, closing: bool) {
+        let notes = std::mem::take(&mut self.mailbox.state.lock().ledger.notes);
+        for note in notes {
+            match note {
+                BacklogNote::TakenOver { heir, events } => {
+                    tracing::info!("outbox: {heir} takes over {events} events from the sink before it");
+                }
+                BacklogNote::GivenUp { sink, events } => {
+                    tracing::warn!("outbox: {events} events are given up, because their sink ({sink}) was removed");
+                }
+            }
+        }
         let mut state = self.mailbox.state.lock();
         if state.paused && !closing {
             return;
@@ -199,12 +211,14 @@ impl OutboxWriter {
             oldest = unix_seconds().saturating_sub_unsigned(quota.max_age.0.as_secs());
         }
         let Some(last) = database.over_quota(max_bytes, oldest)? else { return Ok(()) };
-        let ledger = &mut self.mailbox.state.lock().ledger;
-        if ledger.evict_through(last) > 0 {
+        let mut state = self.mailbox.state.lock();
+        let has_evicted = state.ledger.evict_through(last) > 0;
+        let evicted = state.ledger.evicted;
+        drop(state);
+        if has_evicted {
             let over = format!("outbox: over its quota of {} MB or {}", quota.max_megabytes, quota.max_age);
             let fix = "Bring the sink back, or raise `max_megabytes` or `max_age`";
-            self.warnings
-                .warn_about(over, || format!("; {} of the oldest events are evicted so far. {fix}", ledger.evicted));
+            self.warnings.warn_about(over, || format!("; {evicted} of the oldest events are evicted so far. {fix}"));
         }
         Ok(())
     }

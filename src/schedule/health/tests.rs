@@ -82,11 +82,27 @@ fn a_hung_worker_takes_the_tier_out_and_is_replaced_once_a_probe_passes() {
             assert_eq!(bench.pass_probe(QUICK), [], "too many threads are lost");
             break;
         }
-        assert_eq!(bench.pass_probe(QUICK), [HealthChange::TierBack]);
+        assert_eq!(bench.pass_probe(QUICK), [], "it has no worker yet");
         assert_eq!(bench.health.batch_succeeded(bench.worker, 1.0, bench.now), None);
         assert!(!bench.health.has_worker(bench.worker));
+        for _ in 0..100 {
+            let without_a_thread = bench.health.add_worker().unwrap();
+            bench.health.remove_worker(without_a_thread);
+        }
         bench.worker = bench.health.add_worker().unwrap();
+        assert_eq!(bench.wait(0.1), [HealthChange::TierBack]);
     }
+}
+
+#[test]
+fn a_probe_that_is_stuck_in_a_removed_model_does_not_prevent_the_next() {
+    let mut bench = Bench::new(&[QUICK, SLOW]);
+    bench.run(SLOW, 0.01);
+    bench.health.batch_began(bench.worker, SLOW, bench.now);
+    bench.wait(6.0);
+    assert!(bench.health.start_probe(true, bench.now));
+    bench.load(&[QUICK]);
+    assert!(bench.health.start_probe(true, bench.now));
 }
 
 #[test]

@@ -3,9 +3,9 @@
 use std::time::{Duration, Instant};
 
 use crate::schedule::{
-    Blindness, CameraId, Cost, DropReason, Lane, LaneNeeds, ModelId, MoveReason, Next, Order, Pace, Packer,
-    ProbeResult, Rings, Router, Sample, Shapes, Throttle, Ticket, TierHealth, TierOffer, TimeLimits, Urgency, WorkerId,
-    Workload,
+    Blindness, CameraId, Cost, DropReason, Lane, LaneKey, LaneNeeds, ModelId, MoveReason, Next, Order, Pace, Packer,
+    ProbeResult, Rings, Role, Router, Sample, Shapes, Throttle, Ticket, TierHealth, TierOffer, TimeLimits, Urgency,
+    WorkerId, Workload,
 };
 
 pub const DEADLINE_MS: u64 = 500;
@@ -48,7 +48,7 @@ pub struct SimulatedCamera {
     pub last_out: u64,
     pub examined: Vec<ExaminedFrame>,
     pub moves: Vec<MoveReason>,
-    lane: Lane,
+    lane: LaneKey,
     priority: u32,
     phase: u64,
     throttle: Throttle,
@@ -99,7 +99,7 @@ impl Site {
             last_out: 0,
             examined: Vec::new(),
             moves: Vec::new(),
-            lane: Lane { camera, model: MODEL },
+            lane: LaneKey { camera, role: Role::Detector },
             priority,
             phase: random.u64(0..1000 / STEP_MS) * STEP_MS,
             throttle: Throttle::new(camera),
@@ -174,7 +174,8 @@ impl Site {
         let urgency = Urgency { arrived: now, priority: camera.priority, limits: Some(limits) };
         let tier = &mut self.tiers[tier];
         let pace = Pace { batch_time: tier.health.batch_time(MODEL), shared: tier.rings.is_shared(MODEL) };
-        let ticket = Ticket::new(camera.lane, 1.0 / tier.batch as f32, urgency, pace);
+        let ticket =
+            Ticket::new(Lane { camera: camera.lane.camera, model: MODEL }, 1.0 / tier.batch as f32, urgency, pace);
         let job = SimulatedJob { camera: index, slot: camera.order.reserve(), arrived: self.ms };
         if let Some(job) = tier.rings.push(ticket, job) {
             self.finish(job, Some(DropReason::Replaced));
