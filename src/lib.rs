@@ -25,6 +25,7 @@ mod telemetry;
 mod threads;
 pub mod types;
 
+#[cfg(feature = "video")]
 mod analysis;
 #[cfg(feature = "video")]
 mod backoff;

@@ -150,8 +150,8 @@ impl CameraConfig {
     }
 
     /// `mode` is what [`Self::gate`] comes to with the camera's model.
-    pub(crate) fn gate_settings(&self, mode: Mode) -> prepare::Settings {
-        prepare::Settings {
+    pub(crate) fn gate_settings(&self, mode: Mode) -> prepare::GateSettings {
+        prepare::GateSettings {
             mode,
             size: self.size,
             masks: self.motion_masks.clone(),

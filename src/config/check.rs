@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::ops::RangeInclusive;
 
-use super::problem::{Findings, KeyPath, quoted, suggest};
+use super::problem::{FoundProblems, KeyPath, quoted, suggest};
 use super::{CameraConfig, Config, Device, Precision, TierConfig};
 use crate::ingest::Profile;
 use crate::model;
@@ -16,7 +16,7 @@ const LONGEST_NAME: usize = 100;
 /// Reports findings below one table.
 pub(super) struct Checker<'a> {
     pub path: KeyPath,
-    pub findings: &'a mut Findings,
+    pub findings: &'a mut FoundProblems,
 }
 
 impl Checker<'_> {
@@ -211,7 +211,7 @@ impl Checker<'_> {
     }
 }
 
-pub(super) fn config(config: &Config, findings: &mut Findings) {
+pub(super) fn config(config: &Config, findings: &mut FoundProblems) {
     let mut root = Checker { path: KeyPath::default(), findings };
     if let Some(name) = &config.node.name {
         root.below("node").name("name", name);

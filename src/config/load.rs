@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use serde::de::value::MapDeserializer;
 use serde_json::{Map, Value};
 
-use super::problem::{ConfigError, Findings, KeyPath, KeyStep, Problem, suggest};
+use super::problem::{ConfigError, FoundProblems, KeyPath, KeyStep, Problem, suggest};
 use super::section::{SectionReader, entries};
 use super::text::{self, Parsed};
 use super::{CameraConfig, Config, Overrides, check};
@@ -56,7 +56,7 @@ impl Config {
             folder: absolute.parent().unwrap_or(&absolute),
             variable,
             file,
-            findings: Findings::default(),
+            findings: FoundProblems::default(),
         };
         let mut root = parsed.values(&mut reader.findings);
         let mut config = Config::default();

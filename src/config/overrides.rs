@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::check::Checker;
-use super::problem::{ConfigError, Findings, KeyPath, Problem, quoted};
+use super::problem::{ConfigError, FoundProblems, KeyPath, Problem, quoted};
 use super::{CameraConfig, Config, Shard, TierConfig};
 use crate::infer::Precision;
 use crate::ingest::Source;
@@ -114,7 +114,7 @@ impl Overrides {
         }
         self.apply(&mut config);
         config.unify_spelling();
-        let mut findings = Findings::default();
+        let mut findings = FoundProblems::default();
         let mut checker = Checker { path: KeyPath::default(), findings: &mut findings };
         checker.camera(&config.defaults, &config);
         checker.tier(&config.tiers[0]);

@@ -51,9 +51,9 @@ pub(super) fn quoted(text: &str) -> String {
 
 /// Problems as they are found, before their lines are looked up.
 #[derive(Default)]
-pub(super) struct Findings(pub Vec<(KeyPath, String)>);
+pub(super) struct FoundProblems(pub Vec<(KeyPath, String)>);
 
-impl Findings {
+impl FoundProblems {
     /// Stopping here keeps a file with a mistake in every camera quick to refuse.
     const MOST: usize = 1000;
 

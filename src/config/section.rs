@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 use serde_path_to_error::Segment;
 
 use super::explain::explain;
-use super::problem::{Findings, KeyPath};
+use super::problem::{FoundProblems, KeyPath};
 use super::text;
 
 const LONGEST_TEXT: usize = 64 << 10;
@@ -23,7 +23,7 @@ pub(super) struct SectionReader<'a> {
     pub folder: &'a Path,
     pub variable: &'a dyn Fn(&str) -> Option<String>,
     pub file: &'a dyn Fn(&Path) -> std::io::Result<Vec<u8>>,
-    pub findings: Findings,
+    pub findings: FoundProblems,
 }
 
 impl SectionReader<'_> {

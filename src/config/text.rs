@@ -6,7 +6,7 @@ use std::path::Path;
 use serde_json::{Map, Value};
 use toml_edit::{Document, Item, Key};
 
-use super::problem::{Findings, KeyPath, KeyStep, Problem};
+use super::problem::{FoundProblems, KeyPath, KeyStep, Problem};
 
 const LARGEST_FILE: usize = 8 << 20;
 /// The deepest value of a valid file, a corner's x in a camera's zone, is at level 7.
@@ -102,7 +102,7 @@ impl<'a> Parsed<'a> {
         keys.iter().try_fold(self.document.as_item(), |item, key| Some(typed_key(item, key)?.1)).is_some()
     }
 
-    pub fn values(&self, findings: &mut Findings) -> Map<String, Value> {
+    pub fn values(&self, findings: &mut FoundProblems) -> Map<String, Value> {
         match to_json(self.document.as_item(), &KeyPath::default(), findings) {
             Value::Object(table) => table,
             _ => Map::new(),
@@ -138,7 +138,7 @@ pub(super) fn number(value: f64) -> Option<Value> {
 }
 
 /// `Null` stands for a value that was reported.
-fn to_json(item: &Item, path: &KeyPath, findings: &mut Findings) -> Value {
+fn to_json(item: &Item, path: &KeyPath, findings: &mut FoundProblems) -> Value {
     if path.0.len() > DEEPEST {
         let cause = format!("tables and lists are nested deeper than the limit of {DEEPEST} levels");
         findings.add(path.clone(), format!("{cause}; check the brackets and dots"));

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::cache::Cache;
 use super::check::{LEAST_AGREEMENT, Probe};
-use super::runtime::{self, Board, Graph, Runtime, Target};
+use super::runtime::{self, Board, Runtime, RuntimeGraph, Target};
 use super::session::Variant;
 use super::task::Task;
 use super::task::boxes::{BoxDecoder, HeadDecoder};
@@ -196,14 +196,15 @@ impl<'a> VariantBuilder<'a> {
                     _ => Numbers::F32,
                 };
                 let (bytes, head) = cut.finish(&classes, options.shaped_for == Device::Cpu, numbers)?;
-                (Graph::Encoded(bytes), BoxDecoder::Head(HeadDecoder::new(head, classes)))
+                (RuntimeGraph::Encoded(bytes), BoxDecoder::Head(HeadDecoder::new(head, classes)))
             }
-            None if self.onnx.external.is_empty() => {
-                (Graph::Encoded(adapt(&self.onnx.model, &self.description)), BoxDecoder::Whole { coding, classes })
-            }
+            None if self.onnx.external.is_empty() => (
+                RuntimeGraph::Encoded(adapt(&self.onnx.model, &self.description)),
+                BoxDecoder::Whole { coding, classes },
+            ),
             None => {
                 let (path, input) = (self.request.model.path.clone(), self.description.input.name.clone());
-                (Graph::File { path, input, scaling }, BoxDecoder::Whole { coding, classes })
+                (RuntimeGraph::File { path, input, scaling }, BoxDecoder::Whole { coding, classes })
             }
         };
         let least_batch = batch.filter(|_| cut.is_none()).unwrap_or(1);
@@ -248,7 +249,8 @@ impl<'a> VariantBuilder<'a> {
     fn calibrate(&self, cut: &Cut) -> Result<Calibration> {
         let (bytes, mut observer) = cut.for_calibration();
         let canvas = self.trial_canvas(Device::Cpu);
-        let program = runtime::compile(Graph::Encoded(bytes), &self.target(self.plain()?, Some(canvas), [1, 1]))?;
+        let program =
+            runtime::compile(RuntimeGraph::Encoded(bytes), &self.target(self.plain()?, Some(canvas), [1, 1]))?;
         let mut runner = program.runner()?;
         for seed in 0..CALIBRATION_PICTURES {
             runner.pixels(canvas, 1)?.copy_from_slice(&synthetic_picture(canvas, seed));

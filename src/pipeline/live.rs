@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use super::camera::CameraCommons;
 use super::deployment::Deployment;
-use super::node::{Node, RunningCamera};
+use super::node::{RunningCamera, RunningNode};
 use super::pool::FinishingPool;
 use super::reader::{Reader, disabled};
 use super::tier_list::{has_accelerator, with_spare};
@@ -23,7 +23,7 @@ const SUPERVISOR_LIMIT: Duration = Duration::from_secs(30);
 
 /// Reads cameras and reports to an [`Output`] until it is dropped.
 pub struct Pipeline {
-    node: Arc<Node>,
+    node: Arc<RunningNode>,
     /// Held while settings change, which can take minutes.
     changing: Mutex<()>,
 }
@@ -34,7 +34,7 @@ impl Pipeline {
         // With at least two threads, one call that blocks in the output holds up one camera only.
         let pool = FinishingPool::start(crate::resources::allowed_cores().max(2))?;
         let last_track = Arc::new(output.highest_track().into());
-        let node = Arc::new(Node::new(CameraCommons { output, pool, last_track, pacing: Pacing::Live }));
+        let node = Arc::new(RunningNode::new(CameraCommons { output, pool, last_track, pacing: Pacing::Live }));
         let supervised = node.clone();
         spawn("supervisor", move || supervised.supervise())?;
         Ok(Self { node, changing: Mutex::default() })

@@ -34,7 +34,7 @@ pub(super) struct RunningCamera {
 }
 
 /// Locks are taken in the order of the fields.
-pub(super) struct Node {
+pub(super) struct RunningNode {
     pub routing: Mutex<Routing>,
     pub cameras: Mutex<BTreeMap<Name, RunningCamera>>,
     deployment: Mutex<Arc<Deployment>>,
@@ -45,7 +45,7 @@ pub(super) struct Node {
     pub stop: Stop,
 }
 
-impl Node {
+impl RunningNode {
     pub fn new(commons: CameraCommons) -> Self {
         Self {
             routing: Mutex::default(),

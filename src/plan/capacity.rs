@@ -26,7 +26,7 @@ impl Bottleneck {
 
 /// Seconds that one second of a camera takes.
 #[derive(Clone, Copy, Debug)]
-pub struct Demand {
+pub struct CameraCost {
     /// These three are CPU time, on cores that they all share.
     pub decoding: f64,
     pub preparing: f64,
@@ -35,7 +35,7 @@ pub struct Demand {
     pub tier: f64,
 }
 
-impl Demand {
+impl CameraCost {
     pub fn cpu(&self) -> f64 {
         self.decoding + self.preparing + self.inference
     }
@@ -66,15 +66,15 @@ mod tests {
 
     #[test]
     fn the_first_limit_reached_sets_the_count_and_is_named() {
-        let on_all_cores = Demand { decoding: 0.015, preparing: 0.005, inference: 0.03, tier: 0.03 / 4.0 };
+        let on_all_cores = CameraCost { decoding: 0.015, preparing: 0.005, inference: 0.03, tier: 0.03 / 4.0 };
         assert_eq!(on_all_cores.capacity(4), (80, Bottleneck::Inference));
-        let on_one_core = Demand { tier: 0.03, ..on_all_cores };
+        let on_one_core = CameraCost { tier: 0.03, ..on_all_cores };
         assert_eq!(on_one_core.capacity(4), (33, Bottleneck::Detector));
-        let on_a_gpu = Demand { inference: 0.0, tier: 0.001, ..on_all_cores };
+        let on_a_gpu = CameraCost { inference: 0.0, tier: 0.001, ..on_all_cores };
         assert_eq!(on_a_gpu.capacity(4), (200, Bottleneck::Decoding));
-        let nothing_moves = Demand { decoding: 0.004, preparing: 0.006, inference: 0.0, tier: 0.0 };
+        let nothing_moves = CameraCost { decoding: 0.004, preparing: 0.006, inference: 0.0, tier: 0.0 };
         assert_eq!(nothing_moves.capacity(1), (100, Bottleneck::Preparing));
-        assert_eq!(Demand { tier: 1.5, ..on_all_cores }.capacity(4).0, 0);
+        assert_eq!(CameraCost { tier: 1.5, ..on_all_cores }.capacity(4).0, 0);
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! The plan as an SVG picture: a bar for each tier, and below it the monthly cost of those that have a price.
 
 use super::cost::Machine;
-use super::report::{Report, Row};
+use super::report::{Report, TierRow};
 use super::table::verdict;
 use crate::table::{counted, figure};
 
@@ -94,8 +94,8 @@ impl Drawing {
         report.rejected.iter().for_each(|rejected| self.note(&format!("Rejected: {}", rejected.description)));
     }
 
-    fn costs(&mut self, report: &Report, priced: &[(&Row, Machine)]) {
-        self.heading("Cost a month");
+    fn costs(&mut self, report: &Report, priced: &[(&TierRow, Machine)]) {
+        self.heading("Pricing a month");
         self.note("Each step is one more machine.");
         report.comparisons.iter().for_each(|comparison| self.note(&verdict(comparison)));
         self.y += 22.0;

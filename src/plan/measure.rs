@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 
-use super::report::{Rejection, Report, Row, Sample, Workload};
+use super::report::{MeanCamera, Rejection, Report, SampledCamera, TierRow};
 use super::stand_ins::StandIns;
 use super::survey::{self, Footage, Timing};
 use super::variants::{describe, variants};
@@ -19,7 +19,7 @@ use crate::types::Name;
 const MOST_SAMPLED: usize = 16;
 const MOST_STAND_INS: usize = 32;
 
-pub struct Job<'a> {
+pub struct PlanRequest<'a> {
     pub config: &'a Config,
     pub flags: &'a Overrides,
     /// Stands for every camera.
@@ -28,7 +28,7 @@ pub struct Job<'a> {
     pub length: Duration,
 }
 
-impl Job<'_> {
+impl PlanRequest<'_> {
     fn enabled(&self) -> Vec<(&Name, &CameraConfig)> {
         self.config.cameras.iter().filter(|(_, camera)| camera.enabled).collect()
     }
@@ -61,7 +61,7 @@ impl Job<'_> {
         })
     }
 
-    fn workload(&self, cores: usize) -> anyhow::Result<(Vec<Footage>, Workload)> {
+    fn workload(&self, cores: usize) -> anyhow::Result<(Vec<Footage>, MeanCamera)> {
         let cameras = self.cameras();
         ensure!(!cameras.is_empty(), "every camera is disabled; enable one, or name a sample with --clip");
         tracing::info!("watching {} for up to {} s", counted(cameras.len(), "camera"), self.length.as_secs());
@@ -72,7 +72,7 @@ impl Job<'_> {
         tracing::info!("measuring decoding");
         let (decoding, includes_transport) = self.decoding(&footage, cost, cores)?;
         let mean = |of: fn(&Footage) -> f64| footage.iter().map(of).sum::<f64>() / footage.len() as f64;
-        let sample = |footage: &Footage| Sample {
+        let sample = |footage: &Footage| SampledCamera {
             name: footage.name.clone(),
             width: footage.picture.width,
             height: footage.picture.height,
@@ -83,7 +83,7 @@ impl Job<'_> {
             pixel_share: footage.pixel_share,
         };
         let deadlines = footage.iter().map(|footage| footage.config.deadline.0);
-        let workload = Workload {
+        let workload = MeanCamera {
             configured_cameras: Some(self.enabled().len()).filter(|&count| count > 0),
             samples: footage.iter().map(sample).collect(),
             fps: mean(|footage| footage.sampled_fps),
@@ -96,7 +96,7 @@ impl Job<'_> {
     }
 }
 
-pub fn measure(job: &Job) -> anyhow::Result<Report> {
+pub fn measure(job: &PlanRequest) -> anyhow::Result<Report> {
     let cores = TierConfig::default().threads();
     let (footage, workload) = job.workload(cores)?;
     let named = |(position, tier): (_, &TierConfig)| TierConfig { name: Some(tier.name(position)), ..tier.clone() };
@@ -120,9 +120,9 @@ pub fn measure(job: &Job) -> anyhow::Result<Report> {
             }
         }
     }
-    let mut rows: Vec<_> = timings.iter().map(|timing| Row::measured(timing, &workload, cores)).collect();
+    let mut rows: Vec<_> = timings.iter().map(|timing| TierRow::measured(timing, &workload, cores)).collect();
     let canvas_pixels = timings.iter().map(|timing| timing.canvas_pixels).fold(0.0, f64::max);
-    let rated = |tier: &TierConfig| Some(Row::rated(tier, tier.rated_fps?, canvas_pixels, &workload, cores));
+    let rated = |tier: &TierConfig| Some(TierRow::rated(tier, tier.rated_fps?, canvas_pixels, &workload, cores));
     rows.extend(configured.iter().filter_map(rated));
     rows.sort_by_key(|row| configured.iter().position(|tier| tier.name == row.name).unwrap_or(usize::MAX));
     let reasons: Vec<_> = rejected.iter().map(|it| format!("{}: {}", it.description, it.reason)).collect();

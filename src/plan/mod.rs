@@ -11,5 +11,5 @@ mod table;
 mod variants;
 
 pub use chart::chart;
-pub use measure::{Job, measure};
+pub use measure::{PlanRequest, measure};
 pub use table::table;

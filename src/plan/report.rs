@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::capacity::{Bottleneck, Demand, percentile};
+use super::capacity::{Bottleneck, CameraCost, percentile};
 use super::cost::{Bill, Crossover, Machine, hourly};
 use super::survey::Timing;
 use super::variants::{block, describe};
@@ -19,11 +19,11 @@ const AS_GOOD: f64 = 0.95;
 #[derive(Debug, Serialize)]
 pub struct Report {
     pub cores: usize,
-    pub workload: Workload,
+    pub workload: MeanCamera,
     /// The config's tiers come first.
-    pub tiers: Vec<Row>,
+    pub tiers: Vec<TierRow>,
     pub rejected: Vec<Rejection>,
-    pub comparisons: Vec<Comparison>,
+    pub comparisons: Vec<PriceComparison>,
     /// The position in `tiers` of the measured one to use.
     pub best: usize,
     pub tiers_toml: String,
@@ -31,10 +31,10 @@ pub struct Report {
 
 /// The mean camera. Times are CPU milliseconds for each second of it.
 #[derive(Debug, Serialize)]
-pub struct Workload {
+pub struct MeanCamera {
     /// Enabled in the config.
     pub configured_cameras: Option<usize>,
-    pub samples: Vec<Sample>,
+    pub samples: Vec<SampledCamera>,
     pub fps: f64,
     pub deadline_ms: f64,
     pub decoding_ms: f64,
@@ -44,7 +44,7 @@ pub struct Workload {
 }
 
 #[derive(Debug, Serialize)]
-pub struct Sample {
+pub struct SampledCamera {
     pub name: Name,
     pub width: u32,
     pub height: u32,
@@ -56,7 +56,7 @@ pub struct Sample {
 }
 
 #[derive(Debug, Serialize)]
-pub struct Row {
+pub struct TierRow {
     /// Only the config's tiers have one.
     pub name: Option<String>,
     pub description: String,
@@ -79,11 +79,11 @@ pub struct Row {
     pub cpu_ms: f64,
     pub cameras: usize,
     pub bottleneck: Bottleneck,
-    pub cost: Option<Cost>,
+    pub cost: Option<Pricing>,
 }
 
 #[derive(Debug, Serialize)]
-pub struct Cost {
+pub struct Pricing {
     pub machine: Machine,
     /// For the config's cameras.
     pub configured: Option<Bill>,
@@ -97,7 +97,7 @@ pub struct Rejection {
 }
 
 #[derive(Debug, Serialize)]
-pub struct Comparison {
+pub struct PriceComparison {
     pub cheaper: String,
     pub than: String,
     /// One of the two has a throughput that was not measured.
@@ -106,15 +106,15 @@ pub struct Comparison {
     pub crossover: Crossover,
 }
 
-impl Row {
-    fn new(tier: &TierConfig, (tier_seconds, inference): (f64, f64), workload: &Workload, cores: usize) -> Self {
+impl TierRow {
+    fn new(tier: &TierConfig, (tier_seconds, inference): (f64, f64), workload: &MeanCamera, cores: usize) -> Self {
         let (decoding, preparing) = (workload.decoding_ms / 1e3, workload.preparing_ms / 1e3);
-        let demand = Demand { decoding, preparing, inference, tier: tier_seconds };
+        let demand = CameraCost { decoding, preparing, inference, tier: tier_seconds };
         let (cameras, bottleneck) = demand.capacity(cores);
         let cost = hourly(tier).filter(|_| cameras > 0).map(|per_hour| {
             let machine = Machine { per_hour, cameras };
             let configured = workload.configured_cameras.map(|count| machine.bill(count, workload.fps));
-            Cost { machine, configured, full: machine.bill(cameras, workload.fps) }
+            Pricing { machine, configured, full: machine.bill(cameras, workload.fps) }
         });
         Self {
             name: tier.name.clone(),
@@ -137,7 +137,7 @@ impl Row {
         }
     }
 
-    pub fn measured(timing: &Timing, workload: &Workload, cores: usize) -> Self {
+    pub fn measured(timing: &Timing, workload: &MeanCamera, cores: usize) -> Self {
         let milliseconds = |share| percentile(&timing.latencies, share).map(|seconds| seconds * 1e3);
         Self {
             runtime: Some(timing.runtime),
@@ -149,7 +149,7 @@ impl Row {
     }
 
     /// A tier that is not here, beside this machine's cores. `canvas_pixels` is what a camera fills in a second.
-    pub fn rated(tier: &TierConfig, fps: f64, canvas_pixels: f64, workload: &Workload, cores: usize) -> Self {
+    pub fn rated(tier: &TierConfig, fps: f64, canvas_pixels: f64, workload: &MeanCamera, cores: usize) -> Self {
         let seconds = canvas_pixels / (fps * RATED_PIXELS);
         let examined = workload.samples.iter().map(|sample| sample.fps * sample.examined_share).sum::<f64>()
             / workload.samples.len() as f64;
@@ -162,15 +162,15 @@ impl Row {
         format!("{name}{}{}", self.description, if self.typed_in { " (typed in)" } else { "" })
     }
 
-    pub fn is_late(&self, workload: &Workload) -> bool {
+    pub fn is_late(&self, workload: &MeanCamera) -> bool {
         self.p50_ms.is_some_and(|time| time > workload.deadline_ms)
     }
 }
 
 impl Report {
     /// `None` if no tier was measured.
-    pub fn new(cores: usize, workload: Workload, tiers: Vec<Row>, rejected: Vec<Rejection>) -> Option<Self> {
-        let best_of = |wanted: &dyn Fn(&Row) -> bool| {
+    pub fn new(cores: usize, workload: MeanCamera, tiers: Vec<TierRow>, rejected: Vec<Rejection>) -> Option<Self> {
+        let best_of = |wanted: &dyn Fn(&TierRow) -> bool| {
             let mut measured = (0..tiers.len()).filter(|&index| !tiers[index].typed_in && wanted(&tiers[index]));
             let merit = |index: usize| (!tiers[index].is_late(&workload), tiers[index].cameras);
             let (in_time, most) = measured.clone().map(merit).max()?;
@@ -187,7 +187,7 @@ impl Report {
         for (row, name, machine) in priced() {
             comparisons.extend(priced().filter_map(|(other, than, rival)| {
                 let (crossover, typed_in) = (machine.overtakes(&rival)?, row.typed_in || other.typed_in);
-                Some(Comparison { cheaper: name.clone(), than, typed_in, crossover })
+                Some(PriceComparison { cheaper: name.clone(), than, typed_in, crossover })
             }));
         }
         Some(Self { cores, workload, tiers, rejected, comparisons, best, tiers_toml: blocks.join("\n") })
@@ -200,7 +200,7 @@ mod tests {
 
     #[test]
     fn the_advice_is_measured_in_time_and_has_a_cpu_behind_it() {
-        let sample = Sample {
+        let sample = SampledCamera {
             name: "yard".into(),
             width: 640,
             height: 480,
@@ -210,7 +210,7 @@ mod tests {
             examined_share: 1.0,
             pixel_share: 0.1,
         };
-        let workload = Workload {
+        let workload = MeanCamera {
             configured_cameras: Some(40),
             samples: vec![sample],
             fps: 5.0,
@@ -231,12 +231,12 @@ mod tests {
                 frames_per_second: 1.0,
                 latencies,
             };
-            Row::measured(&timing, &workload, 4)
+            TierRow::measured(&timing, &workload, 4)
         };
         let absent = TierConfig { rated_fps: Some(150.0), price_per_hour: Some(0.25), ..tier("big", Device::Tensorrt) };
         let rows = vec![
             measured(TierConfig { price_per_hour: Some(0.1), ..tier("small", Device::Cpu) }, 0.01, 0.04, 0.05),
-            Row::rated(&absent, 150.0, RATED_PIXELS / 2.0, &workload, 4),
+            TierRow::rated(&absent, 150.0, RATED_PIXELS / 2.0, &workload, 4),
             measured(tier("late", Device::Npu), 0.004, 0.0, 0.9),
             measured(tier("quick", Device::Cuda), 0.005, 0.0, 0.02),
         ];

@@ -1,10 +1,10 @@
 //! The plan as text.
 
-use super::report::{Comparison, Report, Row, Sample};
+use super::report::{PriceComparison, Report, SampledCamera, TierRow};
 use crate::table::{columns, counted, figure, percent};
 
 fn cameras(report: &Report) -> String {
-    let sample = |sample: &Sample| {
+    let sample = |sample: &SampledCamera| {
         vec![
             sample.name.to_string(),
             format!("{}x{} {}", sample.width, sample.height, sample.codec),
@@ -25,7 +25,7 @@ fn cameras(report: &Report) -> String {
 }
 
 fn tiers(report: &Report) -> String {
-    let tier = |row: &Row| {
+    let tier = |row: &TierRow| {
         let late = if row.is_late(&report.workload) { "; misses the deadline" } else { "" };
         vec![
             row.title(),
@@ -41,8 +41,8 @@ fn tiers(report: &Report) -> String {
     report.rejected.iter().fold(table, |text, it| format!("{text}\n{} was rejected: {}", it.description, it.reason))
 }
 
-pub(super) fn verdict(comparison: &Comparison) -> String {
-    let (Comparison { cheaper, than, .. }, from) = (comparison, comparison.crossover.from_cameras);
+pub(super) fn verdict(comparison: &PriceComparison) -> String {
+    let (PriceComparison { cheaper, than, .. }, from) = (comparison, comparison.crossover.from_cameras);
     let later = match comparison.crossover.for_good_from_cameras {
         Some(count) if count == from => String::new(),
         Some(count) => format!(", and never dearer from {count}"),

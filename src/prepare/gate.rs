@@ -38,7 +38,7 @@ impl Mode {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Settings {
+pub struct GateSettings {
     /// The effective one.
     pub mode: Mode,
     /// The long side of a whole-frame scan.
@@ -53,7 +53,7 @@ pub struct Settings {
 
 /// One camera's gate.
 pub struct Gate {
-    settings: Settings,
+    settings: GateSettings,
     motion: Motion,
     regions: Regions,
     tiles: Tiles,
@@ -71,7 +71,7 @@ pub struct Gate {
 
 impl Gate {
     /// `ordinal` counts the node's cameras from 0.
-    pub fn new(settings: Settings, ordinal: usize) -> Self {
+    pub fn new(settings: GateSettings, ordinal: usize) -> Self {
         Self {
             settings,
             motion: Motion::default(),
@@ -89,7 +89,7 @@ impl Gate {
         }
     }
 
-    pub fn reconfigure(&mut self, settings: Settings) {
+    pub fn reconfigure(&mut self, settings: GateSettings) {
         self.motion.set_masks(&settings.masks);
         self.settings = settings;
         self.last_scan = None;

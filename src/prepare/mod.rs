@@ -10,6 +10,6 @@ mod sizes;
 mod thumbnail;
 mod tiles;
 
-pub use gate::{Gate, Mode, Settings};
+pub use gate::{Gate, GateSettings, Mode};
 pub use plan::{Canvas, Hint, Plan, Region};
 pub use resample::Resampler;

@@ -7,7 +7,7 @@ use anyhow::{Context, bail};
 
 use crate::cli::output;
 use crate::config::{Config, ConfigError, Overrides};
-use crate::plan::{self, Job};
+use crate::plan::{self, PlanRequest};
 
 #[derive(clap::Args)]
 pub struct PlanArgs {
@@ -42,7 +42,8 @@ pub fn run(args: PlanArgs) -> anyhow::Result<()> {
         given => Config::load(&super::run::config_path(given)?, &args.overrides)?,
     };
     let length = Duration::from_secs(args.seconds);
-    let report = plan::measure(&Job { config: &config, flags: &args.overrides, clip: args.clip.as_deref(), length })?;
+    let report =
+        plan::measure(&PlanRequest { config: &config, flags: &args.overrides, clip: args.clip.as_deref(), length })?;
     // Neither a closed pipe nor a bad path costs the other its result.
     let printed = output::print(if args.json { serde_json::to_string_pretty(&report)? } else { plan::table(&report) });
     if let Some(path) = &args.chart {

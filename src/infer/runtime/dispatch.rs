@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::{Graph, Program, Runtime, Target, find, nvidia, onnxruntime, openvino, processor, tensorrt_version};
+use super::{Program, Runtime, RuntimeGraph, Target, find, nvidia, onnxruntime, openvino, processor, tensorrt_version};
 use crate::infer::Precision;
 use crate::model::Device;
 
@@ -50,7 +50,7 @@ pub fn hardware(device: Device, gpu: u32) -> Result<String> {
     }
 }
 
-pub fn compile(graph: Graph, target: &Target) -> Result<Box<dyn Program>> {
+pub fn compile(graph: RuntimeGraph, target: &Target) -> Result<Box<dyn Program>> {
     match target.runtime {
         Runtime::OpenVino => openvino::compile(graph, target),
         Runtime::OnnxRuntime => onnxruntime::compile(graph, target),

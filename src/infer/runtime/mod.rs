@@ -16,5 +16,5 @@ pub use install::Flavour;
 pub use jetson::{Board, gpu_fix};
 pub use nvidia::tensorrt_version;
 pub use onnxruntime::disable_telemetry;
-pub use program::{Graph, Program, Runner, Runtime, Target};
+pub use program::{Program, Runner, Runtime, RuntimeGraph, Target};
 pub use report::{RuntimeReport, gpu_present, gpus, offers, runtimes};

@@ -13,7 +13,7 @@ use ort::session::{Session, SessionInputValue};
 use ort::value::{Tensor, TensorElementType, TensorRef};
 use parking_lot::Mutex;
 
-use super::program::{Graph, Program, Runner, Target, spread};
+use super::program::{Program, Runner, RuntimeGraph, Target, spread};
 use super::{find, nvidia};
 use crate::infer::Precision;
 use crate::infer::task::OutputTensor;
@@ -71,11 +71,11 @@ fn cuda(gpu: u32) -> ExecutionProviderDispatch {
     provider.with_conv_algorithm_search(ConvAlgorithmSearch::Heuristic).build().error_on_failure()
 }
 
-fn tensorrt(graph: &Graph, target: &Target) -> ExecutionProviderDispatch {
+fn tensorrt(graph: &RuntimeGraph, target: &Target) -> ExecutionProviderDispatch {
     let Size { width, height } = target.fixed.unwrap_or_default();
     let [least, most] = target.batch.map(|batch| match graph {
-        Graph::Encoded(_) => format!("{PIXELS}:{batch}x{height}x{width}x3"),
-        Graph::File { input, .. } => format!("{input}:{batch}x3x{height}x{width}"),
+        RuntimeGraph::Encoded(_) => format!("{PIXELS}:{batch}x{height}x{width}x3"),
+        RuntimeGraph::File { input, .. } => format!("{input}:{batch}x3x{height}x{width}"),
     });
     let mut provider = ep::TensorRT::default()
         .with_device_id(target.gpu as i32)
@@ -101,7 +101,7 @@ fn tensorrt(graph: &Graph, target: &Target) -> ExecutionProviderDispatch {
     provider.build().error_on_failure()
 }
 
-fn open(environment: &Environment, graph: &Graph, target: &Target) -> ort::Result<Session> {
+fn open(environment: &Environment, graph: &RuntimeGraph, target: &Target) -> ort::Result<Session> {
     let builder = Session::builder(environment)?
         .with_log_level(LogLevel::Error)?
         .with_optimization_level(GraphOptimizationLevel::All)?
@@ -117,19 +117,19 @@ fn open(environment: &Environment, graph: &Graph, target: &Target) -> ort::Resul
         _ => builder.with_auto_device(AutoDevicePolicy::PreferCPU)?,
     };
     match graph {
-        Graph::Encoded(bytes) => builder.commit_from_memory(bytes),
-        Graph::File { path, .. } => builder.commit_from_file(path),
+        RuntimeGraph::Encoded(bytes) => builder.commit_from_memory(bytes),
+        RuntimeGraph::File { path, .. } => builder.commit_from_file(path),
     }
 }
 
 struct Opener {
-    graph: Graph,
+    graph: RuntimeGraph,
     target: Target,
     /// Made while compiling, to show that it can be.
     first: Mutex<Option<Sessions>>,
 }
 
-pub fn compile(graph: Graph, target: &Target) -> Result<Box<dyn Program>> {
+pub fn compile(graph: RuntimeGraph, target: &Target) -> Result<Box<dyn Program>> {
     let first = Mutex::new(Some(Sessions::new(&graph, target)?));
     Ok(Box::new(Opener { graph, target: target.clone(), first }))
 }
@@ -155,7 +155,7 @@ struct Sessions {
 }
 
 impl Sessions {
-    fn new(graph: &Graph, target: &Target) -> Result<Self> {
+    fn new(graph: &RuntimeGraph, target: &Target) -> Result<Self> {
         let [least, most] = target.batch;
         let steps = std::iter::successors(Some(least), |&batch| (batch < most).then(|| most.min(batch * 4)));
         let batches: Vec<_> = if target.device == Device::Cuda { steps.map(Some).collect() } else { vec![None] };
@@ -177,7 +177,7 @@ impl Sessions {
                 |error: &ort::Error| tracing::warn!("copies to the GPU will be slower: no pinned memory ({error})");
             pinned = allocate().inspect_err(warn).ok();
         }
-        let scaling = if let Graph::File { scaling, .. } = graph { Some(*scaling) } else { None };
+        let scaling = if let RuntimeGraph::File { scaling, .. } = graph { Some(*scaling) } else { None };
         Ok(Self { pinned, sessions, scaling, pixels: vec![], planes: vec![], canvas: Size::default(), count: 0 })
     }
 }

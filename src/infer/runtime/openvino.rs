@@ -10,7 +10,7 @@ use openvino::{
 use parking_lot::{Mutex, MutexGuard};
 
 use super::find;
-use super::program::{Graph, Program, Runner, Target, spread};
+use super::program::{Program, Runner, RuntimeGraph, Target, spread};
 use crate::infer::Precision;
 use crate::infer::task::OutputTensor;
 use crate::model::Device;
@@ -57,32 +57,34 @@ pub fn precisions(device: Device) -> Result<Vec<Precision>> {
 }
 
 struct Compiled {
-    graph: Graph,
+    graph: RuntimeGraph,
     target: Target,
     /// Takes every canvas that the target allows.
     general: Mutex<CompiledModel>,
     special: Mutex<Vec<(Size, CompiledModel)>>,
 }
 
-pub fn compile(graph: Graph, target: &Target) -> Result<Box<dyn Program>> {
+pub fn compile(graph: RuntimeGraph, target: &Target) -> Result<Box<dyn Program>> {
     let general = Mutex::new(build(&graph, target, target.fixed)?);
     Ok(Box::new(Arc::new(Compiled { graph, target: target.clone(), general, special: Mutex::default() })))
 }
 
-fn dims(graph: &Graph, canvas: [i64; 2], count: usize) -> [i64; 4] {
+fn dims(graph: &RuntimeGraph, canvas: [i64; 2], count: usize) -> [i64; 4] {
     let [width, height] = canvas;
     match graph {
-        Graph::Encoded(_) => [count as i64, height, width, 3],
-        Graph::File { .. } => [count as i64, 3, height, width],
+        RuntimeGraph::Encoded(_) => [count as i64, height, width, 3],
+        RuntimeGraph::File { .. } => [count as i64, 3, height, width],
     }
 }
 
-fn build(graph: &Graph, target: &Target, fixed: Option<Size>) -> Result<CompiledModel> {
+fn build(graph: &RuntimeGraph, target: &Target, fixed: Option<Size>) -> Result<CompiledModel> {
     let mut core = core()?;
     let device = device_type(target.device);
     let mut model = match graph {
-        Graph::Encoded(bytes) => core.read_model_from_buffer(bytes, None),
-        Graph::File { path, .. } => core.read_model_from_file(path.to_str().context("its path is not UTF-8")?, ""),
+        RuntimeGraph::Encoded(bytes) => core.read_model_from_buffer(bytes, None),
+        RuntimeGraph::File { path, .. } => {
+            core.read_model_from_file(path.to_str().context("its path is not UTF-8")?, "")
+        }
     }
     .context("OpenVINO cannot read the graph")?;
     let canvas = fixed.map_or([-1; 2], |size| [size.width.into(), size.height.into()]);
@@ -124,7 +126,7 @@ impl Program for Arc<Compiled> {
         let wanted = |special: &[(Size, CompiledModel)]| {
             special.len() < MAX_FIXED_SHAPES && special.iter().all(|(size, _)| *size != canvas)
         };
-        let small = matches!(&self.graph, Graph::Encoded(bytes) if bytes.len() <= MAX_BYTES_TO_COPY);
+        let small = matches!(&self.graph, RuntimeGraph::Encoded(bytes) if bytes.len() <= MAX_BYTES_TO_COPY);
         if small && self.target.fixed.is_none() && wanted(&self.special.lock()) {
             // Sessions keep running while this compiles.
             let model = build(&self.graph, &self.target, Some(canvas))?;
@@ -145,8 +147,8 @@ struct InferSlot {
 }
 
 impl InferSlot {
-    fn new(model: &CompiledModel, graph: &Graph) -> Result<Self> {
-        let element = if matches!(graph, Graph::Encoded(_)) { ElementType::U8 } else { ElementType::F32 };
+    fn new(model: &CompiledModel, graph: &RuntimeGraph) -> Result<Self> {
+        let element = if matches!(graph, RuntimeGraph::Encoded(_)) { ElementType::U8 } else { ElementType::F32 };
         let input = Tensor::new(element, &Shape::new(&[1])?)?;
         Ok(Self { request: model.create_infer_request()?, input, outputs: model.get_output_size()? })
     }
@@ -177,7 +179,7 @@ impl Runner for Requests {
         // The crate returns a second owner of the same tensor, which must not free it.
         std::mem::forget(slot.input.set_shape(&shape)?);
         slot.request.set_input_tensor(&slot.input)?;
-        if let Graph::Encoded(_) = graph {
+        if let RuntimeGraph::Encoded(_) = graph {
             return Ok(slot.input.get_raw_data_mut()?);
         }
         self.staged.resize(count * canvas.area() * 3, 0);
@@ -186,7 +188,7 @@ impl Runner for Requests {
 
     fn run(&mut self, read: &mut dyn FnMut(&[OutputTensor]) -> Result<()>) -> Result<()> {
         let slot = &mut self.slots[self.slot];
-        if let Graph::File { scaling, .. } = self.compiled.graph {
+        if let RuntimeGraph::File { scaling, .. } = self.compiled.graph {
             spread(&self.staged, self.canvas, scaling, slot.input.get_data_mut()?);
         }
         slot.request.infer().context("OpenVINO failed to run the model")?;

@@ -19,7 +19,7 @@ pub enum Runtime {
 
 /// A graph in the form that a runtime is given.
 #[derive(Clone)]
-pub enum Graph {
+pub enum RuntimeGraph {
     /// Takes interleaved 8-bit RGB.
     Encoded(Vec<u8>),
     /// Has its weights in other files, so it is opened where it lies and takes planes of floats.

@@ -88,7 +88,7 @@ impl Sources {
             let text = std::fs::read_to_string(stem.with_extension("rs"));
             let text = text.or_else(|_| std::fs::read_to_string(stem.join("mod.rs"))).unwrap();
             let mut file = SourceFile::default();
-            file.visit_file(&syn::parse_file(&text).unwrap());
+            file.visit_file(&syn::parse_file(&text).unwrap_or_else(|error| panic!("{module:?}: {error}")));
             unread.extend(file.children.iter().map(|child| [&module[..], std::slice::from_ref(child)].concat()));
             files.insert(module, file);
         }
@@ -105,6 +105,8 @@ impl Sources {
             ("crate", _) => self.follow(&Vec::new(), rest, false),
             ("self", _) => self.follow(module, rest, false),
             ("super", _) => self.follow(&module[..module.len() - 1].to_vec(), rest, false),
+            // Such as `anyhow::anyhow`.
+            (_, Some(import)) if import[0] == *first && !file.children.contains(first) => None,
             // A function may be re-exported under the name of its own file.
             (_, Some(import)) if import.len() > 1 && (rest.is_empty() || !file.children.contains(first)) => {
                 self.follow(module, &[import, rest].concat(), true)
