@@ -79,7 +79,7 @@ fn main() -> Result<()> {
     let delivery = Delivery::start(&settings, runtime.handle().clone())?;
     println!("peak memory, empty: {:.1} MiB", peak_resident_mib()?);
     for first in (0..EVENTS).step_by(STEP as usize) {
-        (first..first + STEP).for_each(|number| delivery.event(&event(number)));
+        (first..first + STEP).for_each(|number| delivery.event(&event(number).into()));
         wait(|| delivery.status().outbox.events == first + STEP)?;
     }
     let json = delivery.status().outbox.bytes as f64 / 1e6;

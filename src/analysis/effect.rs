@@ -37,7 +37,7 @@ pub struct Work {
     pub regions: Vec<Region>,
     pub query: Query,
     pub urgency: Urgency,
-    /// Every frame will have this shape, which is worth compiling the model for.
+    /// The first region is a whole frame of a stream. Its shape will recur, and is worth compiling the model for.
     pub shape_recurs: bool,
 }
 
@@ -46,6 +46,7 @@ pub struct Work {
 pub struct Occurrence {
     pub kind: EventKind,
     pub subject: Option<Subject>,
+    pub initial: bool,
     pub time: Utc,
     pub stream_time: StreamTime,
 }

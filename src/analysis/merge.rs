@@ -10,8 +10,10 @@ use crate::infer::task::boxes::nms;
 use crate::prepare::Region;
 use crate::rules::RejectReason;
 use crate::track::Observation;
-use crate::types::{BBox, Name, Size};
+use crate::types::{BBox, Name, Size, are_alike};
 
+/// Two boxes with labels that are alike show one object if they overlap this much.
+const SAME_VEHICLE: f32 = 0.55;
 const MOST_OBJECTS: usize = 300;
 
 /// A box that was found but not reported as a new object, and why.
@@ -30,6 +32,33 @@ pub(super) struct Merged {
     /// For the tracker, best first.
     pub kept: Vec<Observation>,
     pub rejected: Vec<Rejected>,
+}
+
+impl Merged {
+    /// Makes one box of a vehicle that comes as both a car and a truck. The detector has split its score between the
+    /// labels, so the chance of either is the vehicle's score.
+    pub fn join_twins(&mut self, picture: Size, config: &CameraConfig) {
+        let mut joined: Vec<Observation> = Vec::new();
+        for next in std::mem::take(&mut self.kept) {
+            let is_twin = |better: &&mut Observation| {
+                better.label != next.label
+                    && are_alike(&better.label, &next.label)
+                    && better.bbox.iou(next.bbox) > SAME_VEHICLE
+            };
+            let Some(better) = joined.iter_mut().find(is_twin) else {
+                joined.push(next);
+                continue;
+            };
+            better.score += next.score * (1.0 - better.score);
+            better.confident = config.filter().rejection(&better.label, better.score, better.bbox, picture).is_none();
+            if !better.confident && next.confident {
+                *better = next;
+            }
+        }
+        joined.sort_by(|a, b| b.score.total_cmp(&a.score));
+        self.rejected.retain(|weak| !joined.iter().any(|kept| kept.confident && kept.bbox == weak.bbox));
+        self.kept = joined;
+    }
 }
 
 struct RegionBox {
@@ -61,6 +90,7 @@ pub(super) fn merge(
             },
         }));
     }
+    all.retain(|found| !regions.iter().any(|other| regions[found.region].defers_to(other, found.seen.bbox)));
     all.sort_by(|a, b| b.seen.score.total_cmp(&a.seen.score));
     all.truncate(MOST_OBJECTS);
     let mut merged = Merged::default();

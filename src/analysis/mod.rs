@@ -3,6 +3,7 @@
 //! [`Analysis::step`] takes an [`Input`] and appends [`Effect`]s, which the caller carries out in order.
 
 mod best_view;
+mod comparison;
 mod effect;
 mod frame_order;
 mod input;

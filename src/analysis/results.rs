@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use super::best_view::ViewChooser;
-use super::merge::merge;
-use super::tracking::Tracking;
+use super::merge::{Merged, merge};
+use super::tracking::{TrackEvent, Tracking};
 use super::{Context, Effect, FrameResult, ModelTraits, Occurrence};
 use crate::config::CameraConfig;
 use crate::infer::task::Findings;
-use crate::prepare::Plan;
-use crate::track::{Change, Track};
-use crate::types::{BBox, Counts, DetectionMessage, EndReason, EventKind, Examined, Frame, Name, SCHEMA, Size, Utc};
+use crate::prepare::{Plan, Region};
+use crate::track::Track;
+use crate::types::{BBox, Counts, DetectionMessage, EndReason, EventKind, Examined, Frame, Name, SCHEMA, Utc};
 
 /// A sampled frame and what was planned for it.
 pub(super) struct PlannedFrame {
@@ -18,13 +18,25 @@ pub(super) struct PlannedFrame {
     pub plan: Plan,
     pub model: Arc<ModelTraits>,
     pub source_seconds: Option<f64>,
+    /// A picture file, not a frame of a video.
+    pub is_still: bool,
+}
+
+impl PlannedFrame {
+    /// `findings` has an entry for each of `regions`.
+    pub fn merge(&self, findings: Vec<Findings>, regions: &[Region], config: &CameraConfig) -> Merged {
+        let mut merged = merge(findings, regions, self.frame.size(), &self.model, config);
+        if !self.is_still {
+            merged.join_twins(self.frame.size(), config);
+        }
+        merged
+    }
 }
 
 #[derive(Default)]
 pub(super) struct Results {
     pub tracking: Tracking,
     pub views: ViewChooser,
-    picture: Size,
     /// The last newsworthy message had objects.
     occupied: bool,
     /// As last reported.
@@ -50,7 +62,8 @@ impl Results {
     }
 
     pub fn end_tracks(&mut self, reason: EndReason, time: Utc, effects: &mut Vec<Effect>) {
-        let changes = self.tracking.end(reason, |_| true);
+        let changes = self.tracking.end(reason);
+        self.tracking.tracker.begin_stream();
         self.report_changes(changes, time, effects);
     }
 
@@ -64,17 +77,17 @@ impl Results {
         context: &Context,
         effects: &mut Vec<Effect>,
     ) -> FrameResult {
-        let PlannedFrame { frame, plan, model, source_seconds } = planned;
+        let merged = planned.merge(findings, &planned.plan.regions, config);
+        let PlannedFrame { frame, plan, model, source_seconds, .. } = planned;
         let (picture, now) = (frame.picture(), frame.stream_time);
         // Old boxes mean nothing in a picture of another size.
-        if std::mem::replace(&mut self.picture, picture.size) != picture.size {
+        if self.tracking.tracker.picture() != picture.size {
             self.end_tracks(EndReason::Lost, context.utc, effects);
         }
-        let merged = merge(findings, &plan.regions, picture.size, &model, config);
         let looked_for = |track: &Track, expected: BBox| plan.covers(expected, track.scale(), picture.size);
         let changes = self.tracking.update(&picture, now, &merged.kept, looked_for, config, context.next_track);
         self.report_changes(changes, frame.time, effects);
-        let objects = self.tracking.tracker.objects(picture.size);
+        let objects = self.tracking.tracker.objects();
         let newsworthy = if objects.is_empty() { self.occupied } else { plan.examined != Examined::None };
         if newsworthy {
             self.occupied = !objects.is_empty();
@@ -99,17 +112,23 @@ impl Results {
 
     /// An event about the camera itself.
     pub fn camera_event(&self, kind: EventKind, time: Utc) -> Effect {
-        Effect::Event(Occurrence { kind, subject: None, time, stream_time: self.tracking.tracker.time() })
+        Effect::Event(Occurrence {
+            kind,
+            subject: None,
+            initial: false,
+            time,
+            stream_time: self.tracking.tracker.time(),
+        })
     }
 
     /// Reports the events, and then the counts if they changed.
-    fn report_changes(&mut self, changes: Vec<Change>, time: Utc, effects: &mut Vec<Effect>) {
+    fn report_changes(&mut self, changes: Vec<TrackEvent>, time: Utc, effects: &mut Vec<Effect>) {
         let stream_time = self.tracking.tracker.time();
-        for (kind, subject) in changes {
+        for TrackEvent { kind, subject, initial } in changes {
             if let EventKind::ObjectEnd { .. } = kind {
                 self.views.track_ended(subject.track);
             }
-            effects.push(Effect::Event(Occurrence { kind, subject: Some(subject), time, stream_time }));
+            effects.push(Effect::Event(Occurrence { kind, subject: Some(subject), initial, time, stream_time }));
         }
         let counts = self.tracking.counts();
         if self.counts.as_ref() != Some(&counts) {

@@ -35,10 +35,10 @@ pub(super) struct Shadow {
     pub status: ShadowStatus,
     share: Throttle,
     /// The frame that the candidate has now. Others pass it by meanwhile.
-    pending: Option<Comparison>,
+    pending: Option<PendingComparison>,
 }
 
-struct Comparison {
+struct PendingComparison {
     whole: Region,
     served: Vec<Object>,
 }
@@ -56,7 +56,7 @@ impl Shadow {
             return None;
         }
         let whole = Region::whole(frame.size(), config.size, self.model.canvas);
-        self.pending = Some(Comparison { whole, served: served.to_vec() });
+        self.pending = Some(PendingComparison { whole, served: served.to_vec() });
         Some(Work {
             purpose: Purpose::Shadow(self.model.id),
             frame: frame.clone(),
@@ -72,7 +72,7 @@ impl Shadow {
     }
 
     pub fn answered(&mut self, findings: Vec<Findings>, took: Duration, config: &CameraConfig) {
-        let Some(Comparison { whole, served: mut unmatched }) = self.pending.take() else { return };
+        let Some(PendingComparison { whole, served: mut unmatched }) = self.pending.take() else { return };
         let status = &mut self.status;
         let candidates = merge(findings, &[whole], whole.source.size(), &self.model, config).kept;
         for found in candidates.iter().filter(|found| found.confident) {

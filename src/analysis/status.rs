@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::{FrameResult, ShadowStatus};
 use crate::ingest::Facts;
-use crate::prepare::Mode;
+use crate::prepare::{GateStatus, Mode};
 use crate::schedule::DropReason;
 use crate::telemetry::Histogram;
 use crate::types::{Counts, Examined, Frame, Name, Utc};
@@ -37,8 +37,9 @@ pub struct CameraStatus {
     pub fps: f64,
     /// Lower than `fps` while every tier is full.
     pub admitted_fps: f64,
-    /// The mode in effect: `frame` in place of `regions` with a model that cannot be packed.
+    /// The mode in effect: `frame` in place of `regions` while the gate examines whole frames.
     pub gate: Mode,
+    pub gate_audit: GateStatus,
     /// Its regions are shown smaller and its scans are rarer, because its tier is nearly full.
     pub thrifty: bool,
     pub tier: Option<String>,

@@ -3,14 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::comparison::TwoLooks;
 use super::frame_order::{FrameOrder, Outcome};
 use super::results::{PlannedFrame, Results};
 use super::shadow::Shadow;
 use super::{CameraState, CameraStatus, Context, Effect, Input, ModelTraits, Outage, Placement, Purpose, Work};
 use crate::config::CameraConfig;
-use crate::infer::task::Query;
+use crate::infer::task::{Findings, Query};
 use crate::ingest::Facts;
-use crate::prepare::{Gate, Mode};
+use crate::prepare::{Gate, Mode, Plan, Region, WholeFrames};
 use crate::schedule::{Blindness, CameraId, DropReason, Throttle, TimeLimits, Urgency, Workload, should_shrink};
 use crate::types::{EventKind, Examined, Frame, Name};
 
@@ -44,6 +45,8 @@ pub struct Analysis {
     throttle: Throttle,
     workload: Workload,
     blindness: Blindness,
+    /// The configured mode, as far as the model allows it.
+    mode: Mode,
     gate: Gate,
     order: FrameOrder,
     results: Results,
@@ -69,12 +72,13 @@ impl Analysis {
             throttle: Throttle::new(id),
             workload: Workload::default(),
             blindness: Blindness::default(),
+            mode: config.gate,
             gate: Gate::new(config.gate_settings(config.gate), ordinal),
             order: FrameOrder::default(),
             results,
             connected: None,
             frame_in_hand: false,
-            status: CameraStatus { gate: config.gate, ..CameraStatus::default() },
+            status: CameraStatus::default(),
         }
     }
 
@@ -124,7 +128,13 @@ impl Analysis {
 
     /// Without the tier and the times of work, which only the caller knows.
     pub fn status(&self) -> CameraStatus {
+        let mut gate_audit = self.gate.status();
+        if self.mode != self.config.gate {
+            gate_audit.whole_frames = Some(WholeFrames::Model);
+        }
         CameraStatus {
+            gate: if gate_audit.whole_frames.is_some() { Mode::Frame } else { self.mode },
+            gate_audit,
             url: self.config.url.as_ref().map(ToString::to_string).unwrap_or_default(),
             fps: self.config.fps,
             admitted_fps: self.config.fps * self.throttle.admitted,
@@ -140,27 +150,30 @@ impl Analysis {
             self.config = Arc::new(config.clone());
             let model = self.serving.take().map(|serving| serving.model);
             self.serve_with(model);
-            self.gate.reconfigure(config.gate_settings(self.status.gate));
+            self.gate.reconfigure(config.gate_settings(self.mode));
             self.results.configure(config, context.utc, effects);
         }
     }
 
     fn place(&mut self, Placement { model, admitted, tier_load }: Placement) {
         if model.as_ref().map(|model| model.id) != self.serving.as_ref().map(|serving| serving.model.id) {
-            let mode = self.status.gate;
+            let mode = self.mode;
+            if model.as_ref().zip(self.serving.as_ref()).is_none_or(|(new, old)| new.name != old.model.name) {
+                self.gate.forget_audit();
+            }
             self.serve_with(model);
-            if self.status.gate != mode {
-                self.gate.reconfigure(self.config.gate_settings(self.status.gate));
+            if self.mode != mode {
+                self.gate.reconfigure(self.config.gate_settings(self.mode));
             }
         }
         self.throttle.admitted = admitted;
-        self.status.thrifty = self.status.gate == Mode::Regions && should_shrink(self.status.thrifty, tier_load);
+        self.status.thrifty = self.mode == Mode::Regions && should_shrink(self.status.thrifty, tier_load);
         self.gate.set_thrifty(self.status.thrifty);
     }
 
     /// The one place where the gate's effective mode is worked out.
     fn serve_with(&mut self, model: Option<Arc<ModelTraits>>) {
-        self.status.gate = model.as_ref().map_or(self.config.gate, |model| self.config.gate.effective(model.canvas));
+        self.mode = model.as_ref().map_or(self.config.gate, |model| self.config.gate.effective(model.canvas));
         self.serving = model.map(|model| Serving { query: model.query(&self.config), model });
     }
 
@@ -220,7 +233,7 @@ impl Analysis {
         context: &Context,
         effects: &mut Vec<Effect>,
     ) -> Result<(), DropReason> {
-        let (deadline, fps, mode) = (self.config.deadline.0, self.config.fps, self.status.gate);
+        let (deadline, fps, mode) = (self.config.deadline.0, self.config.fps, self.mode);
         if !self.throttle.admits() {
             return Err(DropReason::Throttled);
         }
@@ -229,12 +242,14 @@ impl Analysis {
             return Err(DropReason::Blocked);
         }
         let Serving { model, query } = self.serving.as_ref().ok_or(DropReason::Failed)?;
-        let plan = self.gate.plan(&frame, &self.results.tracking.hints(frame.stream_time), model.canvas);
-        self.workload.frame_planned(plan.regions.iter().map(|region| region.size.area()).sum(), mode == Mode::Regions);
+        let plan = self.gate.plan(&frame, self.results.tracking.hints(frame.stream_time), model.canvas);
+        self.workload.frame_planned(plan.lasting_pixels(), mode == Mode::Regions);
         if plan.froze {
             self.order.push(Outcome::Frozen);
         }
-        let planned = PlannedFrame { frame, plan, model: model.clone(), source_seconds: facts.duration_seconds };
+        let is_still = facts.codec == "picture";
+        let planned =
+            PlannedFrame { frame, plan, model: model.clone(), source_seconds: facts.duration_seconds, is_still };
         if planned.plan.regions.is_empty() {
             self.order.push(Outcome::Done(planned, Vec::new()));
             return Ok(());
@@ -243,10 +258,10 @@ impl Analysis {
         let limits = (self.pacing == Pacing::Live).then_some(TimeLimits { deadline, period, blind });
         effects.push(Effect::Examine(Work {
             frame: planned.frame.clone(),
-            regions: planned.plan.regions.clone(),
+            regions: planned.plan.all_regions().copied().collect(),
             query: query.clone(),
             urgency: Urgency { arrived: planned.frame.arrived, priority: self.config.priority, limits },
-            shape_recurs: mode != Mode::Regions && facts.codec != "picture",
+            shape_recurs: planned.plan.examined == Examined::Full && !is_still,
             purpose: Purpose::Detect { slot: self.order.await_result(planned) },
         }));
         Ok(())
@@ -255,8 +270,11 @@ impl Analysis {
     /// Lets the next outcome in line take effect.
     fn conclude(&mut self, outcome: Outcome, context: &Context, effects: &mut Vec<Effect>) {
         match outcome {
-            Outcome::Done(planned, findings) => {
+            Outcome::Done(planned, mut findings) => {
                 self.frame_in_hand = true;
+                self.follow_camera(&planned.plan, context, effects);
+                let of_trial = findings.split_off(planned.plan.regions.len().min(findings.len()));
+                self.audit(&planned, &findings, of_trial);
                 let result = self.results.track(&self.name, planned, findings, &self.config, context, effects);
                 self.frame_in_hand = false;
                 self.status.count_result(&result, self.config.deadline.0, context.now);
@@ -272,6 +290,7 @@ impl Analysis {
                 self.status.count_drop(reason);
                 self.blindness.dropped(reason, context.now);
                 if let Some(plan) = plan {
+                    self.follow_camera(&plan, context, effects);
                     self.gate.dropped(&plan);
                 }
             }
@@ -287,6 +306,32 @@ impl Analysis {
                 self.announce(CameraState::Offline, EventKind::CameraOffline { reason }, context, effects);
             }
         }
+    }
+
+    fn follow_camera(&mut self, plan: &Plan, context: &Context, effects: &mut Vec<Effect>) {
+        let Some(moved) = plan.camera_move else { return };
+        self.results.tracking.tracker.follow_view(moved.shift, moved.is_large);
+        if moved.is_news {
+            effects.push(self.results.camera_event(EventKind::CameraMoved, context.utc));
+        }
+    }
+
+    /// Shows the gate what its trial crops found, beside what the whole frame did.
+    fn audit(&mut self, planned: &PlannedFrame, findings: &[Findings], of_trial: Vec<Findings>) {
+        let (Some(crops), Some(&whole), Some(of_whole)) =
+            (&planned.plan.trial, planned.plan.regions.first(), findings.first())
+        else {
+            return;
+        };
+        let boxes = |findings, regions: &[Region]| planned.merge(findings, regions, &self.config).kept;
+        let looks = TwoLooks {
+            whole,
+            in_whole: &boxes(vec![of_whole.clone()], &[whole]),
+            crops,
+            in_crops: &boxes(of_trial, crops),
+            hints: &self.results.tracking.hints(planned.frame.stream_time),
+        };
+        self.gate.learn(&looks.compare(), planned.frame.size());
     }
 
     fn announce(&mut self, state: CameraState, event: EventKind, context: &Context, effects: &mut Vec<Effect>) {

@@ -1,5 +1,8 @@
 //! A camera's analysis on a fake clock, with drawn pictures and a made-up model.
 
+mod audit;
+mod camera_moves;
+mod counts;
 mod outcomes;
 mod policies;
 mod rig;

@@ -34,6 +34,11 @@ impl CameraShapes {
         Self { zones, lines, motion_masks, object_masks }
     }
 
+    /// About shapes that are valid, but may not do what their owner hopes.
+    pub(crate) fn warnings(&self) -> Vec<String> {
+        self.lines.iter().filter_map(|(name, line)| Some(format!("the line {name} {}", line.advice()?))).collect()
+    }
+
     /// Written afresh, because the file's own text may have a secret in a comment.
     pub fn to_toml(&self, camera: &str) -> String {
         let mut document = DocumentMut::new();

@@ -19,7 +19,7 @@ use super::switch::Switch;
 use super::topic::CameraTopic;
 use super::wait::wait_until;
 use super::withheld::Withheld;
-use crate::types::{Crossings, DetectionMessage, Event, Name};
+use crate::types::{Crossings, DetectionMessage, EventRecord, Name};
 
 /// How long a sink gets to say goodbye.
 pub(super) const GOODBYE: Duration = Duration::from_secs(1);
@@ -93,7 +93,7 @@ impl Delivery {
     }
 
     /// Queues `event` for the next commit, after which the sinks send it.
-    pub fn event(&self, event: &Event) {
+    pub fn event(&self, event: &EventRecord) {
         // The guard keeps a reload from closing this outbox before the event is in it.
         let destinations = self.destinations.read();
         let is_for_sinks = destinations.takes_events || self.withheld.lock().must_store(event);

@@ -2,18 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use crate::types::{Event, EventKind};
+use crate::types::{EventKind, EventRecord};
 
 /// The starts and zone entries that no sink was told of, and that have not been closed since.
 #[derive(Default)]
 pub struct Withheld {
-    by_track: BTreeMap<u64, Vec<Event>>,
+    by_track: BTreeMap<u64, Vec<EventRecord>>,
 }
 
 impl Withheld {
     /// Takes an event while no sink does. Returns whether to store it all the same,
     /// because it closes something that a sink was told of.
-    pub fn must_store(&mut self, event: &Event) -> bool {
+    pub fn must_store(&mut self, event: &EventRecord) -> bool {
         let Some(subject) = &event.subject else { return false };
         match &event.kind {
             EventKind::ObjectStart | EventKind::ZoneEnter { .. } => {
@@ -35,7 +35,7 @@ impl Withheld {
     }
 
     /// What a sink that arrives now must be told first.
-    pub fn release(&mut self) -> impl Iterator<Item = Event> + use<> {
+    pub fn release(&mut self) -> impl Iterator<Item = EventRecord> + use<> {
         std::mem::take(&mut self.by_track).into_values().flatten()
     }
 }

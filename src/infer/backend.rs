@@ -87,6 +87,33 @@ impl Backend {
         Ok(Self { variant, info })
     }
 
+    /// A backend for whole frames of one size, if another runtime is faster on those than this one, which was chosen
+    /// for small canvases. `request` is the one that this was loaded with.
+    pub fn for_whole_frames(&self, request: &Request, canvas: Size) -> Result<Option<Self>> {
+        if !(request.packed && self.info.input.packable && self.info.device == Device::Cpu) {
+            return Ok(None);
+        }
+        self.info.input.check(canvas)?;
+        let request = Request { packed: false, ..request.clone() };
+        let mut builder = VariantBuilder::open(&request)?;
+        builder.verify_cut()?;
+        let classes = wanted_classes(&builder.description.labels, request.labels.as_deref())?;
+        let setup = choose(&builder, Device::Cpu, &builder.hardware(Device::Cpu)?, &classes)?.setup;
+        let (runtime, precision) = (setup.runtime.name(), setup.precision);
+        if runtime == self.info.runtime {
+            return Ok(None);
+        }
+        builder.only_canvas = Some(canvas);
+        let (threads, sessions) = (request.threads.max(1), request.sessions.max(1));
+        let variant =
+            builder.build(setup, BuildOptions { classes: &classes, threads, sessions, shaped_for: Device::Cpu })?;
+        drop(builder);
+        release_memory();
+        tracing::info!("{} takes whole frames of {canvas} through {runtime} in {precision}", self.info.model);
+        let info = Info { runtime, precision, input: variant.input, ..self.info.clone() };
+        Ok(Some(Self { variant, info }))
+    }
+
     pub fn info(&self) -> &Info {
         &self.info
     }

@@ -45,6 +45,8 @@ pub struct VariantBuilder<'a> {
     /// The reason, for a graph that runs as it was exported.
     pub cut: Result<Cut>,
     pub cache: Cache,
+    /// Variants take only this canvas, although the graph and the device would take any.
+    pub only_canvas: Option<Size>,
     onnx: Onnx,
     calibration: std::cell::OnceCell<Calibration>,
 }
@@ -56,7 +58,7 @@ impl<'a> VariantBuilder<'a> {
         let (description, cut) = Description::of(&onnx.model, &request.model)
             .with_context(|| format!("cannot use the model {}", path.display()))?;
         let cache = Cache::open(&onnx.hash()?);
-        Ok(Self { request, description, cut, cache, onnx, calibration: Default::default() })
+        Ok(Self { request, description, cut, cache, only_canvas: None, onnx, calibration: Default::default() })
     }
 
     pub fn all_classes(&self) -> Vec<u16> {
@@ -136,7 +138,7 @@ impl<'a> VariantBuilder<'a> {
         let step = cut.map_or(if self.onnx.model.meta("stride") == Some("64") { 64 } else { 32 }, Cut::step);
         let square = Size::new(self.request.size, self.request.size).rounded_up(step);
         let one_size = device != Device::Cpu || layout == Layout::Rtdetr;
-        let fixed = size.filter(|_| cut.is_none()).or(one_size.then_some(square));
+        let fixed = size.filter(|_| cut.is_none()).or(one_size.then_some(square)).or(self.only_canvas);
         // A DLA takes only one shape, the batch included.
         let wanted =
             if self.dla_core(device).is_some() { 1 } else { self.request.max_batch.unwrap_or(GPU_BATCH).max(1) };

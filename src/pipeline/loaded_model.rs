@@ -24,10 +24,32 @@ pub struct LoadedModel {
     pub packer: Packer,
     /// What batches are expected to cost before any has run.
     pub first_cost: Cost,
-    backend: Backend,
+    general: SessionPool,
+    /// Each takes one size of whole frames, on a runtime that is faster for those.
+    for_whole_frames: Mutex<Vec<Arc<SessionPool>>>,
     file: Option<FileStamp>,
-    idle: Mutex<Vec<Session>>,
     specialised: Mutex<Vec<Size>>,
+}
+
+struct SessionPool {
+    backend: Backend,
+    idle: Mutex<Vec<Session>>,
+}
+
+impl SessionPool {
+    fn open(backend: Backend, sessions: usize) -> anyhow::Result<Self> {
+        let idle = (0..sessions).map(|_| backend.session()).collect::<Result<_, _>>()?;
+        Ok(Self { backend, idle: Mutex::new(idle) })
+    }
+
+    /// A session that failed is not used again.
+    fn lend<T>(&self, work: impl FnOnce(&mut Session) -> anyhow::Result<T>) -> anyhow::Result<T> {
+        let idle = self.idle.lock().pop();
+        let mut session = idle.map_or_else(|| self.backend.session(), Ok)?;
+        let result = work(&mut session)?;
+        self.idle.lock().push(session);
+        Ok(result)
+    }
 }
 
 /// Tells a model file that was replaced under the same name.
@@ -45,9 +67,8 @@ fn file_stamp(request: &Request) -> Option<FileStamp> {
 impl LoadedModel {
     pub fn load(request: Request) -> anyhow::Result<Self> {
         let file = file_stamp(&request);
-        let backend = Backend::load(&request)?;
-        let idle = (0..request.sessions).map(|_| backend.session()).collect::<Result<_, _>>()?;
-        let Info { model, labels, layout, input, .. } = backend.info();
+        let general = SessionPool::open(Backend::load(&request)?, request.sessions)?;
+        let Info { model, labels, layout, input, .. } = general.backend.info();
         let shapes = match input.fixed {
             Some(size) => Shapes::One(size),
             None if input.any_shape => Shapes::Any,
@@ -65,9 +86,9 @@ impl LoadedModel {
             traits: Arc::new(traits),
             packer: Packer::new(shapes, input.step, input.max_batch, input.packable),
             first_cost: Cost::default(),
-            backend,
+            general,
+            for_whole_frames: Mutex::default(),
             file,
-            idle: Mutex::new(idle),
             specialised: Mutex::default(),
         })
     }
@@ -77,7 +98,7 @@ impl LoadedModel {
     }
 
     pub fn info(&self) -> &Info {
-        self.backend.info()
+        self.general.backend.info()
     }
 
     /// Whether loading `request` would give this model again.
@@ -88,7 +109,7 @@ impl LoadedModel {
     /// Runs `count` blank canvases.
     fn time(&self, count: usize) -> anyhow::Result<Sample> {
         let canvas = self.packer.canvas_for(PROBE);
-        self.with_session(|session| {
+        self.general.lend(|session| {
             let started = Instant::now();
             session.input(canvas, count)?.fill(PADDING);
             session.answer(&[])?;
@@ -126,17 +147,29 @@ impl LoadedModel {
     }
 
     pub fn specialise(&self, canvas: Size) {
-        if let Err(error) = self.backend.specialise(canvas) {
+        if let Err(error) = self.compile_for(canvas) {
             tracing::warn!("{}: {canvas} stays on the slower dynamic shape: {error:#}", self.info().model);
         }
     }
 
-    /// Lends a session. One that failed is not used again.
-    pub fn with_session<T>(&self, work: impl FnOnce(&mut Session) -> anyhow::Result<T>) -> anyhow::Result<T> {
-        let idle = self.idle.lock().pop();
-        let mut session = idle.map_or_else(|| self.backend.session(), Ok)?;
-        let result = work(&mut session)?;
-        self.idle.lock().push(session);
-        Ok(result)
+    fn compile_for(&self, canvas: Size) -> anyhow::Result<()> {
+        // A file that was replaced since is another model, which only a reload may bring in.
+        let is_same_file = self.file == file_stamp(&self.request);
+        let other = if is_same_file { self.general.backend.for_whole_frames(&self.request, canvas)? } else { None };
+        let Some(backend) = other else { return self.general.backend.specialise(canvas) };
+        let pool = SessionPool::open(backend, self.request.sessions)?;
+        self.for_whole_frames.lock().push(Arc::new(pool));
+        Ok(())
+    }
+
+    /// Lends the session that is best for `canvas`.
+    pub fn with_session<T>(
+        &self,
+        canvas: Size,
+        work: impl FnOnce(&mut Session) -> anyhow::Result<T>,
+    ) -> anyhow::Result<T> {
+        let takes_it = |pool: &&Arc<SessionPool>| pool.backend.info().input.fixed == Some(canvas);
+        let special = self.for_whole_frames.lock().iter().find(takes_it).cloned();
+        special.as_deref().unwrap_or(&self.general).lend(work)
     }
 }

@@ -6,7 +6,7 @@ use super::{FrameReport, Output};
 use crate::analysis::{BestView, Effect, FrameResult, Occurrence};
 use crate::telemetry::Repeats;
 use crate::threads::contained;
-use crate::types::{Event, Name, SCHEMA};
+use crate::types::{Event, EventRecord, Name, SCHEMA};
 
 /// A camera has one. Only the thread that has taken it applies effects, which keeps them in order without a lock.
 pub(super) struct Outlet {
@@ -30,9 +30,10 @@ impl Outlet {
 
     fn deliver(&mut self, effect: Effect) -> Vec<BestView> {
         match effect {
-            Effect::Event(Occurrence { kind, subject, time, stream_time }) => {
+            Effect::Event(Occurrence { kind, subject, initial, time, stream_time }) => {
                 let (id, camera) = (ulid::Ulid::generate().to_string(), self.camera.clone());
-                self.output.event(&Event { schema: SCHEMA, id, kind, camera, time, stream_time, subject });
+                let event = Event { schema: SCHEMA, id, kind, camera, time, stream_time, subject };
+                self.output.record(&EventRecord { event, initial });
             }
             Effect::Counts(counts) => self.output.counts(&self.camera, &counts),
             Effect::Report(result) => return self.report(*result),

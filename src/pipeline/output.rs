@@ -3,7 +3,7 @@
 use crate::analysis::{BestView, Rejected};
 use crate::config::CameraConfig;
 use crate::prepare::Plan;
-use crate::types::{Counts, DetectionMessage, Event, Frame};
+use crate::types::{Counts, DetectionMessage, Event, EventRecord, Frame};
 
 /// The result for one sampled frame that was not dropped.
 #[non_exhaustive]
@@ -27,6 +27,10 @@ pub struct FrameReport<'a> {
 pub trait Output: Send + Sync {
     fn frame(&self, report: &FrameReport);
     fn event(&self, event: &Event);
+    /// Takes each event with the fields that [`Event`] lacks. Unless this is overridden, it calls [`Self::event`].
+    fn record(&self, record: &EventRecord) {
+        self.event(&record.event);
+    }
     /// Called at a camera's start, and whenever its counts change.
     fn counts(&self, _camera: &str, _counts: &Counts) {}
     /// The lines' totals from an earlier run.

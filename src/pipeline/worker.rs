@@ -56,7 +56,7 @@ impl Worker {
             let size = run[0];
             let members: Vec<_> =
                 (0..patches.len()).filter(|&index| (first..first + run.len()).contains(&places[index].0)).collect();
-            let answers = model.with_session(|session| {
+            let answers = model.with_session(size, |session| {
                 let input = session.input(size, run.len())?;
                 input.fill(PADDING);
                 let mut placed = Vec::with_capacity(members.len());

@@ -5,17 +5,23 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::audit::{Audit, Trust};
+use super::camera_motion::CameraMotion;
 use super::frozen::Frozen;
 use super::motion::Motion;
-use super::regions::{Regions, ScanTiming};
+use super::regions::{Proposal, Regions, Situation};
+use super::savings::{Savings, cost};
+use super::scan_timer::{QUIET_INTERVAL, ScanTimer};
 use super::tiles::Tiles;
-use super::{Canvas, Hint, Plan, Region};
+use super::{Canvas, Comparison, GateStatus, Hint, Plan, Region, WholeFrames};
 use crate::types::{Examined, Frame, Picture, Polygon, Size, StreamTime};
 
-const FRAME_SCAN_INTERVAL: Duration = Duration::from_secs(5);
-const REGIONS_SCAN_INTERVAL: Duration = Duration::from_secs(10);
-/// When nothing has moved since the last scan, another would see the same pixels.
-const QUIET_SCAN_INTERVAL: Duration = Duration::from_secs(60);
+/// After a dropped frame, a gate that is still learning makes do with crops for this long.
+const LEARNING_PAUSE: Duration = Duration::from_secs(2);
+/// Below this agreement, crops are checked every few seconds.
+const GOOD_AGREEMENT: f32 = 0.95;
+/// The status names a reason for whole frames when it holds for most of about this many examined frames.
+const STATUS_FRAMES: f32 = 5.0;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
@@ -55,18 +61,20 @@ pub struct GateSettings {
 pub struct Gate {
     settings: GateSettings,
     motion: Motion,
+    camera_motion: CameraMotion,
     regions: Regions,
+    audit: Audit,
+    savings: Savings,
+    scans: ScanTimer,
     tiles: Tiles,
     frozen: Frozen,
     stream: Option<(u32, Size)>,
     last_frame: StreamTime,
-    last_scan: Option<StreamTime>,
-    moved_since_scan: bool,
-    /// The share by which the interval after a forced scan is shortened, so that cameras do not scan together.
-    stagger: f32,
-    staggering: bool,
-    /// Lasts until the next scan even if thrift ends, or every camera would scan at that moment.
-    scan_put_off: bool,
+    learning_paused_until: StreamTime,
+    /// The detector is short, so smaller crops are better than dropped frames.
+    thrifty: bool,
+    /// The last reason that there was for a whole frame, and the recent share of examined frames that had one.
+    whole_frames: (WholeFrames, f32),
 }
 
 impl Gate {
@@ -75,111 +83,179 @@ impl Gate {
         Self {
             settings,
             motion: Motion::default(),
+            camera_motion: CameraMotion::default(),
             regions: Regions::default(),
+            audit: Audit::default(),
+            savings: Savings::default(),
+            scans: ScanTimer::new(ordinal),
             tiles: Tiles::default(),
             frozen: Frozen::default(),
             stream: None,
             last_frame: StreamTime::default(),
-            last_scan: None,
-            moved_since_scan: false,
-            // Multiples of the golden ratio spread evenly however many there are.
-            stagger: (ordinal as f32 * 0.618_034).fract(),
-            staggering: false,
-            scan_put_off: false,
+            learning_paused_until: StreamTime::default(),
+            thrifty: false,
+            whole_frames: (WholeFrames::Learning, 1.0),
         }
     }
 
     pub fn reconfigure(&mut self, settings: GateSettings) {
+        if settings.size != self.settings.size {
+            self.forget_audit();
+        }
         self.motion.set_masks(&settings.masks);
         self.settings = settings;
-        self.last_scan = None;
+        self.scans.make_due();
+    }
+
+    /// What crops need depends on the model and on the picture.
+    pub fn forget_audit(&mut self) {
+        self.audit = Audit::default();
     }
 
     /// While the detector is short, regions are shown smaller and scans are rarer.
     pub fn set_thrifty(&mut self, thrifty: bool) {
-        self.regions.thrifty = thrifty;
-        self.scan_put_off |= thrifty;
+        self.thrifty = thrifty;
+        if thrifty {
+            self.scans.put_off();
+        }
     }
 
-    /// Forgets all that it has learnt, after an error.
+    /// Begins again, after an error or a reconnect. What the audit has learnt still holds.
     pub fn reset(&mut self) {
-        *self = Self { stagger: self.stagger, ..Self::new(self.settings.clone(), 0) };
+        self.motion = Motion::default();
+        self.camera_motion = CameraMotion::default();
+        self.regions = Regions::default();
+        self.tiles = Tiles::default();
+        self.frozen = Frozen::default();
+        self.learning_paused_until = StreamTime::default();
+        self.scans.make_due();
     }
 
-    pub fn plan(&mut self, frame: &Frame, hints: &[Hint], canvas: Canvas) -> Plan {
+    pub fn status(&self) -> GateStatus {
+        let (reason, share) = self.whole_frames;
+        GateStatus {
+            saving: self.savings.share(),
+            agreement: self.audit.agreement(),
+            compared: self.audit.compared,
+            whole_frames: (self.settings.mode == Mode::Regions && share > 0.5).then_some(reason),
+        }
+    }
+
+    pub fn plan(&mut self, frame: &Frame, mut hints: Vec<Hint>, canvas: Canvas) -> Plan {
         let (picture, now) = (frame.picture(), frame.stream_time);
         let stream = self.stream.replace((frame.epoch, picture.size));
-        if stream != self.stream {
-            self.last_scan = None;
+        if stream.is_some_and(|(_, size)| size != picture.size) {
+            self.reset();
+            self.forget_audit();
+        } else if stream != self.stream {
+            self.scans.make_due();
             self.frozen = Frozen::default();
         }
-        if stream.is_none_or(|(_, size)| size != picture.size) {
-            self.regions = Regions::default();
-            self.tiles = Tiles::default();
-        }
         let whole = Region::whole(picture.size, self.settings.size, canvas);
-        let mut plan = match self.settings.mode {
-            Mode::Off => Plan { examined: Examined::Full, regions: vec![whole], motion: Vec::new(), froze: false },
-            mode => self.gated(&picture, now, hints, whole, mode == Mode::Regions),
-        };
-        plan.froze = self.frozen.observe(&picture, now, self.settings.frozen_after);
+        let camera_move = self.camera_motion.observe(self.motion.shrink(&picture), now);
+        let froze = self.frozen.observe(&picture, now, self.settings.frozen_after);
+        let mut plan = Plan { camera_move, froze, ..Plan::default() };
+        if let Some(moved) = camera_move {
+            hints.iter_mut().for_each(|hint| hint.follow_view(moved.shift));
+            self.scans.make_due();
+        }
+        match self.settings.mode {
+            Mode::Off => plan.scan(whole),
+            mode => self.gated(&mut plan, &picture, now, &hints, whole, mode == Mode::Regions),
+        }
+        self.savings.spend(cost(plan.all_regions(), whole));
         self.last_frame = now;
         plan
     }
 
-    fn gated(&mut self, picture: &Picture, now: StreamTime, hints: &[Hint], whole: Region, in_regions: bool) -> Plan {
-        let light_switched = self.motion.observe(picture, &self.settings.masks, self.settings.threshold);
-        let mut plan = Plan { examined: Examined::None, regions: Vec::new(), motion: Vec::new(), froze: false };
-        let mut scan = light_switched || self.scan_is_due(now, in_regions);
+    fn gated(
+        &mut self,
+        plan: &mut Plan,
+        picture: &Picture,
+        now: StreamTime,
+        hints: &[Hint],
+        whole: Region,
+        in_regions: bool,
+    ) {
+        let light_switched = self.motion.compare(picture.size, &self.settings.masks, self.settings.threshold);
+        let scan_is_due = light_switched || self.scans.is_due(now, in_regions, self.settings.scan_interval);
         if in_regions {
-            let timing = ScanTiming {
-                scan_is_due: scan,
-                seconds_since_frame: now.secs_since(self.last_frame),
-                recheck_after: self.settings.scan_interval.unwrap_or(QUIET_SCAN_INTERVAL / 2),
-            };
-            scan = self.regions.plan(&mut plan, &mut self.motion, hints, whole, timing);
-            // Tiles and rechecks come on a timer, and are no sign of motion.
-            self.moved_since_scan |= !plan.regions.is_empty() && self.regions.saw_activity();
-            self.tiles.add_one(&mut plan, whole, scan, now);
+            self.choose_regions(plan, now, hints, whole, scan_is_due);
         } else {
             self.motion.take_blobs(&mut plan.motion);
-            scan |= !plan.motion.is_empty() || hints.iter().any(Hint::is_unsettled);
+            if scan_is_due || !plan.motion.is_empty() || hints.iter().any(Hint::is_unsettled) {
+                plan.scan(whole);
+            }
         }
-        if scan {
-            plan.regions.insert(0, whole);
-            self.scan_put_off = self.regions.thrifty;
-            self.staggering = self.last_scan.replace(now).is_none() || light_switched;
-            self.moved_since_scan = light_switched;
+        if plan.examined == Examined::Full {
+            self.scans.scanned(now, light_switched, self.thrifty);
+        }
+        if plan.whole_frames.is_some() {
+            self.scans.audit_soon();
         }
         for region in &plan.regions {
             self.motion.looked_at(region.source);
         }
-        if !plan.regions.is_empty() {
-            plan.examined = if scan { Examined::Full } else { Examined::Regions };
-        }
-        plan
     }
 
-    fn scan_is_due(&self, now: StreamTime, in_regions: bool) -> bool {
-        let usual = if !in_regions {
-            FRAME_SCAN_INTERVAL
-        } else if self.moved_since_scan {
-            REGIONS_SCAN_INTERVAL * if self.scan_put_off { 3 } else { 1 }
-        } else {
-            QUIET_SCAN_INTERVAL
+    fn choose_regions(&mut self, plan: &mut Plan, now: StreamTime, hints: &[Hint], whole: Region, scan_is_due: bool) {
+        let situation = Situation {
+            hints,
+            whole,
+            audit: &self.audit,
+            thrifty: self.thrifty,
+            seconds_since_frame: now.secs_since(self.last_frame),
+            recheck_after: self.settings.scan_interval.unwrap_or(QUIET_INTERVAL / 2),
+            scan_is_due,
         };
-        let interval = self.settings.scan_interval.unwrap_or(usual).mul_f32(if self.staggering {
-            1.0 - 0.8 * self.stagger
-        } else {
-            1.0
-        });
-        self.last_scan.is_none_or(|last| now.since(last) >= interval)
+        let proposal = self.regions.propose(&mut self.motion, &mut plan.motion, &situation);
+        plan.whole_frames = self.reason_for_whole_frame(&proposal, now);
+        if proposal.is_active {
+            self.scans.saw_motion();
+            let (reason, share) = self.whole_frames;
+            let share = share + (f32::from(plan.whole_frames.is_some()) - share) / STATUS_FRAMES;
+            self.whole_frames = (plan.whole_frames.unwrap_or(reason), share);
+        }
+        if !scan_is_due && plan.whole_frames.is_none() {
+            plan.regions = proposal.crops.unwrap_or_default();
+            self.tiles.add_one(plan, whole, &self.savings, now);
+            plan.examined = if plan.regions.is_empty() { Examined::None } else { Examined::Regions };
+            return;
+        }
+        plan.scan(whole);
+        let affordable =
+            |plan: &Plan, more: &[Region]| self.savings.allow(cost(plan.regions.iter().chain(more), whole));
+        if affordable(plan, &proposal.sharper_than_scan) {
+            plan.regions.extend(proposal.sharper_than_scan);
+        }
+        plan.trial = proposal.crops.filter(|crops| proposal.is_active && affordable(plan, crops));
+    }
+
+    fn reason_for_whole_frame(&self, proposal: &Proposal, now: StreamTime) -> Option<WholeFrames> {
+        match proposal.trust {
+            _ if proposal.crops.is_none() => Some(WholeFrames::Busy),
+            _ if self.thrifty => None,
+            Some(Trust::Refused) => Some(WholeFrames::Disagreement),
+            Some(_) if proposal.is_faint => Some(WholeFrames::Faint),
+            Some(Trust::Unknown) if now >= self.learning_paused_until => Some(WholeFrames::Learning),
+            Some(Trust::Unknown | Trust::Earned) | None => None,
+        }
+    }
+
+    /// Takes in the results of a frame whose plan had a trial.
+    pub fn learn(&mut self, comparisons: &[Comparison], picture: Size) {
+        self.audit.learn(comparisons, picture);
+        if self.audit.agreement().is_some_and(|agreement| agreement < GOOD_AGREEMENT) {
+            self.scans.audit_soon();
+        }
     }
 
     /// A plan was not carried out, so the next frame owes the look.
     pub fn dropped(&mut self, plan: &Plan) {
-        if plan.examined == Examined::Full {
-            self.last_scan = None;
+        self.learning_paused_until = self.last_frame + LEARNING_PAUSE;
+        // A whole frame that only stood in for crops is made up for by the motion that is owed.
+        if plan.examined == Examined::Full && plan.whole_frames != Some(WholeFrames::Learning) {
+            self.scans.make_due();
         }
         // In the other modes the scan covers it, and nothing would ever collect it.
         if self.settings.mode == Mode::Regions {

@@ -9,6 +9,9 @@ use crate::types::{BBox, Picture, Point, Polygon, Rect, Size};
 const LIGHT_STEP: f32 = 1.15;
 /// However noisy the picture, a change this large counts.
 const HIGHEST_THRESHOLD: u8 = 48;
+const BLACK: u8 = 16;
+/// A picture is dark if nine tenths of it are below this level.
+const WELL_LIT: u8 = 110;
 
 /// A cell that changed for about a second on end is restless: leaves, water, a flag.
 const RESTLESS: u8 = 180;
@@ -34,11 +37,16 @@ pub(super) struct Motion {
 }
 
 impl Motion {
-    /// Takes in a frame. Returns whether the lighting switched.
-    pub fn observe(&mut self, picture: &Picture, masks: &[Polygon], least_change: u8) -> bool {
+    /// Takes in a frame.
+    pub fn shrink(&mut self, picture: &Picture) -> &Thumbnail {
         self.current.of(picture);
-        if picture.size != self.picture {
-            self.picture = picture.size;
+        &self.current
+    }
+
+    /// Finds the changes in the frame that was taken in last. Returns whether the lighting switched.
+    pub fn compare(&mut self, picture: Size, masks: &[Polygon], least_change: u8) -> bool {
+        if picture != self.picture {
+            self.picture = picture;
             self.grid = Size::new(self.current.size.width / 2, self.current.size.height / 2);
             self.reference.clone_from(&self.current.pixels);
             self.change = vec![0; self.grid.area()];
@@ -49,7 +57,7 @@ impl Motion {
             return false;
         }
         let gain = self.follow_the_light();
-        self.compare(least_change);
+        self.mark_changes(self.for_the_dark(least_change));
         !(1.0 / LIGHT_STEP..LIGHT_STEP).contains(&gain)
     }
 
@@ -81,7 +89,16 @@ impl Motion {
         gain
     }
 
-    fn compare(&mut self, least_change: u8) {
+    /// In the dark, objects differ less from what is behind them.
+    fn for_the_dark(&self, least_change: u8) -> u8 {
+        let pixels = &self.current.pixels;
+        let mut levels: [u8; 127] = std::array::from_fn(|sample| pixels[sample * 104_729 % pixels.len()]);
+        let bright = *levels.select_nth_unstable(114).1;
+        let share = (f32::from(bright.saturating_sub(BLACK)) / f32::from(WELL_LIT - BLACK)).clamp(0.3, 1.0);
+        (f32::from(least_change) * share).ceil() as u8
+    }
+
+    fn mark_changes(&mut self, least_change: u8) {
         let width = self.current.size.width as usize;
         let row_pairs = self.current.pixels.chunks_exact(width * 2).zip(self.reference.chunks_exact(width * 2));
         for (cells, (now, then)) in self.change.chunks_exact_mut(width / 2).zip(row_pairs) {

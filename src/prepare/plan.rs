@@ -5,7 +5,14 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::types::{BBox, Examined, Rect, Size};
+use super::WholeFrames;
+use super::camera_motion::CameraMove;
+use crate::types::{BBox, Examined, Name, Rect, Size, ViewShift};
+
+/// A region at this many times another's scale shows more than the other could.
+pub(super) const SHARPER: f32 = 1.5;
+/// The extent, in the detector's pixels, from which it sees an object well.
+const WELL_SHOWN: f32 = 24.0;
 
 /// What the detector takes.
 #[derive(Clone, Copy, Debug)]
@@ -55,9 +62,18 @@ impl Region {
         (self.size.area() as f32 / self.source.size().area() as f32).sqrt()
     }
 
+    /// Whether `other` shows an object at `bbox` much larger than this, which shows it too small to be sure of.
+    pub(crate) fn defers_to(&self, other: &Self, bbox: BBox) -> bool {
+        !self.shows_well(bbox) && other.scale() > SHARPER * self.scale() && bbox.share_inside(other.source.bbox()) > 0.5
+    }
+
+    pub(crate) fn shows_well(&self, bbox: BBox) -> bool {
+        self.scale() * bbox.extent() >= WELL_SHOWN
+    }
+
     /// Whether an object at `bbox` that was last found at `scale` is large enough here to be found again.
     pub(super) fn resolves(&self, bbox: BBox, scale: f32) -> bool {
-        self.scale() >= 0.6 * scale || self.scale() * bbox.extent() >= 24.0
+        self.scale() >= 0.6 * scale || self.shows_well(bbox)
     }
 }
 
@@ -71,9 +87,50 @@ pub struct Plan {
     /// The picture has just been the same for too long.
     #[serde(skip)]
     pub froze: bool,
+    /// The crops that would have stood in for this scan. What they find is only compared with it.
+    #[serde(skip)]
+    pub(crate) trial: Option<Vec<Region>>,
+    /// Why crops would not do.
+    #[serde(skip)]
+    pub(crate) whole_frames: Option<WholeFrames>,
+    #[serde(skip)]
+    pub(crate) camera_move: Option<CameraMove>,
+}
+
+impl Default for Plan {
+    fn default() -> Self {
+        Self {
+            examined: Examined::None,
+            regions: Vec::new(),
+            motion: Vec::new(),
+            froze: false,
+            trial: None,
+            whole_frames: None,
+            camera_move: None,
+        }
+    }
 }
 
 impl Plan {
+    pub(super) fn scan(&mut self, whole: Region) {
+        self.examined = Examined::Full;
+        self.regions = vec![whole];
+    }
+
+    /// All that the detector is to see: the regions, and then the trial's.
+    pub(crate) fn all_regions(&self) -> impl Iterator<Item = &Region> {
+        self.regions.iter().chain(self.trial.iter().flatten())
+    }
+
+    /// The pixels that frames like this one will take once the gate has finished learning.
+    pub(crate) fn lasting_pixels(&self) -> usize {
+        let pixels = |region: &Region| region.size.area();
+        match &self.trial {
+            Some(trial) if self.whole_frames == Some(WholeFrames::Learning) => trial.iter().map(pixels).sum(),
+            _ => self.all_regions().map(pixels).sum(),
+        }
+    }
+
     /// Whether an object at `bbox`, last found at `scale`, should have been found again.
     pub fn covers(&self, bbox: BBox, scale: f32, picture: Size) -> bool {
         let visible = bbox.intersection(Rect::whole(picture).bbox());
@@ -87,8 +144,9 @@ impl Plan {
 }
 
 /// A tracked object, as the gate sees it.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Hint {
+    pub label: Name,
     pub last: BBox,
     pub expected: BBox,
     /// By how many pixels `expected` may be off.
@@ -105,6 +163,11 @@ pub struct Hint {
 }
 
 impl Hint {
+    pub(super) fn follow_view(&mut self, shift: ViewShift) {
+        self.last = shift.bbox(self.last);
+        self.expected = shift.bbox(self.expected);
+    }
+
     /// Whether the tracker is waiting for a look at it, even if nothing moves there.
     /// A missing object that reappears shows as motion, so it need not be sought in every frame.
     pub(super) fn is_unsettled(&self) -> bool {

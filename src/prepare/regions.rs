@@ -2,194 +2,137 @@
 
 use std::time::Duration;
 
+use super::audit::{Audit, Trust};
+use super::crops::{Crop, Generosity, is_hard, merge};
 use super::motion::Motion;
+use super::plan::SHARPER;
 use super::sizes::UsualSizes;
-use super::{Hint, Plan, Region};
-use crate::types::{BBox, Rect, Size};
+use super::tiles::SHARP_ENOUGH;
+use super::{Hint, Region};
+use crate::types::{BBox, Name, Rect};
 
 /// With more separate crops than this, the whole frame is cheaper to plan and to examine.
 const MOST_CROPS: usize = 64;
-/// Objects with a larger extent than this, in pixels, are shown to the detector smaller than they are.
-const SHRINKS_FROM: f32 = 16.0;
-/// The scale of every crop while the detector is short.
-const THRIFT: f32 = 0.85;
-const CLEAR_SCORE: f32 = 0.5;
-/// Regions may take this share of a whole frame's pixels. Packing wastes the rest.
+/// Crops may take this share of a whole frame's pixels. Packing wastes the rest.
 const BUDGET: f32 = 0.7;
-/// One crop may cost this much more than the two that it replaces, since it cuts no object between them.
-const MERGE_ALLOWANCE: f32 = 1.1;
+/// A scene is faint if less than this share of its sightings are clear, once it has had so many.
+const FAINT_BELOW: f32 = 0.55;
+const FAINT_AFTER: f32 = 25.0;
+/// While the detector is short: the scale of every crop, and the most care that one gets.
+const THRIFT: f32 = 0.85;
+const THRIFTY_CARE: f32 = 0.3;
+/// The least care in a picture so large that a scan misses too much to show what crops need.
+const UNAUDITED_CARE: f32 = 0.3;
+/// What is added to that for a track that is being lost. A half-hidden object is known by its surroundings.
+const SLIPPING_CARE: f32 = 0.55;
 
-/// An area that should be examined at no less than `scale`.
-#[derive(Clone, Copy, Debug)]
-struct Crop {
-    area: BBox,
-    scale: f32,
-}
-
-impl Crop {
-    /// Canvas pixels, gutter included.
-    fn cost(self) -> f32 {
-        (self.area.width() * self.scale + 4.0) * (self.area.height() * self.scale + 4.0)
-    }
-
-    fn joined(self, other: Self) -> Self {
-        Self { area: self.area.union(other.area), scale: self.scale.max(other.scale) }
-    }
-}
-
-/// Small objects get the source's own pixels. Large ones shrink, but less than in proportion: they have more parts to tell apart.
-/// With `caution`, from 0 to 1, nothing is shown smaller than a whole-frame scan would show it.
-fn scale_for(extent: f32, whole: Region, caution: f32) -> f32 {
-    let least = (SHRINKS_FROM / extent.max(1.0)).sqrt().min(whole.scale().max(1.0));
-    least * (whole.scale() / least).max(1.0).powf(caution)
-}
-
-/// A tight, small crop is enough for a clear object, but loses one that the detector barely knows.
-fn is_hard(hint: &Hint) -> bool {
-    hint.doubtful || !hint.confirmed || hint.score < CLEAR_SCORE
-}
-
-fn crop_for_track(hint: &Hint, whole: Region, caution: f32) -> Crop {
-    let (extent, caution) = (hint.expected.extent(), if is_hard(hint) { caution.max(0.5) } else { caution });
-    let scale = scale_for(extent / (1.0 + 0.5 * caution), whole, caution);
-    let context = (0.07 * extent).max(4.0 / scale) * (1.0 + 1.5 * caution);
-    let slack = (0.5 * hint.spread).min(0.6 * extent) + if hint.cut { 0.35 * extent } else { 0.0 };
-    Crop { area: hint.expected.padded(context + slack, context + slack * 0.7), scale }
-}
-
-#[derive(Clone, Copy)]
-pub(super) struct ScanTiming {
+pub(super) struct Situation<'a> {
+    pub hints: &'a [Hint],
+    pub whole: Region,
+    pub audit: &'a Audit,
+    pub thrifty: bool,
     pub scan_is_due: bool,
     pub seconds_since_frame: f32,
     /// A track that was not looked for in this time is looked for now.
     pub recheck_after: Duration,
 }
 
+pub(super) struct Proposal {
+    /// What to examine in place of the whole frame. Absent if that would save nothing.
+    pub crops: Option<Vec<Region>>,
+    /// What to examine beside the whole frame, if that is scanned.
+    pub sharper_than_scan: Vec<Region>,
+    /// Something moves or is unsettled. Rechecks come on a timer, and do not count.
+    pub is_active: bool,
+    /// The least trust in those crops that a whole frame could stand in for. Absent if there are none.
+    pub trust: Option<Trust>,
+    /// So many recent sightings were hard that the least change in how objects are shown decides what is found.
+    pub is_faint: bool,
+}
+
 #[derive(Default)]
 pub(super) struct Regions {
-    /// The last plan had motion or an active track in it, and not only rechecks.
-    active: bool,
     sizes: UsualSizes,
     /// The motion of dropped frames.
     owed: Option<Vec<BBox>>,
-    crops: Vec<Crop>,
     /// The share of this camera's recent sightings that were not hard.
     ease: f32,
     sightings: f32,
-    /// The detector is short, so smaller crops are better than dropped frames.
-    pub thrifty: bool,
 }
 
 impl Regions {
-    /// From 0 in a scene of clear objects to 1 where half are hard, or nothing is known yet.
-    /// Thrift does without it: dropped frames make objects look hard, and larger crops would drop yet more.
-    fn caution(&self) -> f32 {
-        if self.thrifty {
-            return 0.0;
-        }
-        ((0.75 - self.ease) / 0.25).clamp(0.0, 1.0)
-    }
-
-    pub fn saw_activity(&self) -> bool {
-        self.active
-    }
-
     pub fn owe(&mut self, motion: &[BBox]) {
         let owed = self.owed.get_or_insert_default();
         let new: Vec<_> = motion.iter().filter(|blob| !owed.contains(blob)).take(MOST_CROPS).collect();
         owed.extend(new);
     }
 
-    /// Fills in the plan's regions and motion. Returns whether to scan the whole frame, as is due or as is cheaper;
-    /// the regions are then only those that need more pixels than a scan gives.
-    pub fn plan(
-        &mut self,
-        plan: &mut Plan,
-        motion: &mut Motion,
-        hints: &[Hint],
-        whole: Region,
-        timing: ScanTiming,
-    ) -> bool {
-        let due = timing.scan_is_due;
-        self.active = false;
-        self.crops.clear();
+    /// Fills `blobs` with the motion that no track explains.
+    pub fn propose(&mut self, motion: &mut Motion, blobs: &mut Vec<BBox>, situation: &Situation) -> Proposal {
+        let whole = situation.whole;
         let owed = self.owed.take();
-        self.follow_tracks(
-            motion,
-            hints,
-            whole,
-            owed.is_some(),
-            if due { Duration::ZERO } else { timing.recheck_after },
-        );
-        let followed = self.crops.len();
-        motion.calm_restless_cells(timing.seconds_since_frame);
-        motion.take_blobs(&mut plan.motion);
-        plan.motion.extend(owed.into_iter().flatten());
-        self.active |= !plan.motion.is_empty();
-        for &blob in plan.motion.iter().take(MOST_CROPS + 1) {
-            let crop = self.crop_for_blob(blob, &self.crops[..followed], whole);
-            self.crops.push(crop);
+        let is_faint = self.sightings >= FAINT_AFTER && self.ease < FAINT_BELOW;
+        let mut proposal =
+            Proposal { crops: None, sharper_than_scan: Vec::new(), is_active: false, trust: None, is_faint };
+        let mut crops = self.follow_tracks(motion, situation, owed.is_some(), &mut proposal);
+        let followed = crops.len();
+        motion.calm_restless_cells(situation.seconds_since_frame);
+        motion.take_blobs(blobs);
+        blobs.extend(owed.into_iter().flatten());
+        for &blob in blobs.iter().take(MOST_CROPS + 1) {
+            let crop = self.crop_for_blob(blob, &crops[..followed], situation);
+            proposal.add_active(crop, None, situation);
+            crops.push(crop);
         }
-        let overflowed = self.crops.len() > 3 * MOST_CROPS || plan.motion.len() > MOST_CROPS;
+        let overflowed = crops.len() > 3 * MOST_CROPS || blobs.len() > MOST_CROPS;
         if overflowed {
-            self.crops.truncate(followed.min(MOST_CROPS));
+            crops.truncate(followed.min(MOST_CROPS));
         }
-        if self.thrifty {
-            self.crops.iter_mut().for_each(|crop| crop.scale *= THRIFT);
+        // A scan looks for every track, so those that are too small for it need their crops now.
+        let at_rest = situation.hints.iter().filter(|hint| hint.stationary && situation.scan_is_due);
+        let at_rest = at_rest.map(|hint| self.crop_for_track(hint, situation));
+        let sharper = crops.iter().copied().chain(at_rest).filter(|crop| crop.scale > 2.0 * whole.scale());
+        let sharper = tidied(sharper.take(3 * MOST_CROPS).collect(), situation);
+        let factor = factor_within_budget(&sharper, whole);
+        proposal.sharper_than_scan = sharper.iter().map(|crop| crop.region(factor, whole)).collect();
+        let crops = tidied(crops, situation);
+        let factor = factor_within_budget(&crops, whole);
+        if !overflowed && (factor == 1.0 || crops.iter().all(|crop| crop.scale * factor > SHARPER * whole.scale())) {
+            proposal.crops = Some(crops.iter().map(|crop| crop.region(factor, whole)).collect());
         }
-        let frame = whole.source.bbox();
-        self.crops.iter_mut().for_each(|crop| crop.area = crop.area.intersection(frame));
-        self.crops.retain(|crop| crop.area.width().min(crop.area.height()) * crop.scale >= 8.0);
-        let detailed: Vec<_> = self.crops.iter().copied().filter(|crop| crop.scale > 2.0 * whole.scale()).collect();
-        merge(&mut self.crops, whole);
-        // A scrap that joined nothing holds no object, and the detector may take all of it for one.
-        self.crops.retain(|crop| crop.area.width().max(crop.area.height()) * crop.scale >= 20.0);
-        let budget = BUDGET * whole.size.area() as f32;
-        let shrink =
-            |crops: &[Crop], budget: f32| (budget / crops.iter().map(|crop| crop.cost()).sum::<f32>()).sqrt().min(1.0);
-        let factor = shrink(&self.crops, budget);
-        let still_sharper = self.crops.iter().all(|crop| crop.scale * factor > 1.5 * whole.scale());
-        let too_dear = overflowed || (factor < 1.0 && !still_sharper);
-        if too_dear && !due {
-            return true;
-        }
-        if due {
-            self.crops = detailed;
-            merge(&mut self.crops, whole);
-        }
-        let (factor, picture) = (shrink(&self.crops, budget), whole.source.size());
-        plan.regions.extend(self.crops.iter().map(|crop| region(*crop, factor, picture, whole)));
-        due
+        proposal
     }
 
     fn follow_tracks(
         &mut self,
         motion: &mut Motion,
-        hints: &[Hint],
-        whole: Region,
+        situation: &Situation,
         after_drop: bool,
-        recheck: Duration,
-    ) {
-        let picture = whole.source.size();
+        proposal: &mut Proposal,
+    ) -> Vec<Crop> {
+        let picture = situation.whole.source.size();
         let path =
             |hint: &Hint| if hint.missing && !hint.stationary { hint.expected } else { hint.last.union(hint.expected) };
+        let mut crops = Vec::new();
         // Moving objects go first, so that one passing a parked car does not have the car examined too.
         for stationary in [false, true] {
-            let wanted = |hint: &&Hint| {
-                let active = hint.is_unsettled() || (after_drop && !stationary) || motion.has_changed(path(hint));
-                self.active |= active;
-                active || hint.unchecked_for >= recheck
-            };
-            let chosen: Vec<_> = hints.iter().filter(|hint| hint.stationary == stationary).filter(wanted).collect();
-            for hint in chosen {
-                let crop = crop_for_track(hint, whole, self.caution());
+            let is_active =
+                |hint: &Hint| hint.is_unsettled() || (after_drop && !stationary) || motion.has_changed(path(hint));
+            let hints = situation.hints.iter().filter(|hint| hint.stationary == stationary);
+            let hints: Vec<_> = hints.map(|hint| (hint, is_active(hint))).collect();
+            for (hint, is_active) in hints {
+                if !is_active && hint.unchecked_for < situation.recheck_after {
+                    continue;
+                }
+                let crop = self.crop_for_track(hint, situation);
+                if is_active {
+                    proposal.add_active(crop, Some(&hint.label), situation);
+                }
+                crops.push(crop);
+                motion.explain(crop.area);
                 if !hint.missing {
                     self.sightings = (self.sightings + 1.0).min(200.0);
                     self.ease += (f32::from(!is_hard(hint)) - self.ease) / self.sightings.max(10.0);
-                }
-                self.crops.push(crop);
-                motion.explain(crop.area);
-                if !hint.missing {
                     // What it has just uncovered is background.
                     let uncovered = hint.last.padded(0.1 * hint.last.width(), 0.05 * hint.last.height());
                     motion.explain(uncovered);
@@ -200,9 +143,30 @@ impl Regions {
                 }
             }
         }
+        crops
     }
 
-    fn crop_for_blob(&self, blob: BBox, tracked: &[Crop], whole: Region) -> Crop {
+    /// Caution goes from 0 in a scene of clear objects to 1 where half are hard, or nothing is known yet.
+    /// Thrift does without it: dropped frames make objects look hard, and larger crops would drop yet more.
+    fn generosity(&self, label: Option<&Name>, bbox: BBox, is_slipping: bool, situation: &Situation) -> Generosity {
+        let care = situation.audit.care(label, bbox.centre(), situation.whole.source.size());
+        if situation.thrifty {
+            return Generosity { caution: 0.0, care: care.min(THRIFTY_CARE) };
+        }
+        let unaudited = if situation.whole.scale() < SHARP_ENOUGH { UNAUDITED_CARE } else { 0.0 };
+        let least = unaudited + if is_slipping { SLIPPING_CARE } else { 0.0 };
+        Generosity { caution: ((0.75 - self.ease) / 0.25).clamp(0.0, 1.0), care: care.max(least) }
+    }
+
+    fn crop_for_track(&self, hint: &Hint, situation: &Situation) -> Crop {
+        Crop::for_track(
+            hint,
+            situation.whole,
+            self.generosity(Some(&hint.label), hint.expected, hint.confirmed && hint.doubtful, situation),
+        )
+    }
+
+    fn crop_for_blob(&self, blob: BBox, tracked: &[Crop], situation: &Situation) -> Crop {
         // Change at the rim of a track's crop is mostly that object, or its shadow.
         let near = |crop: &&Crop| {
             blob.extent() < 0.5 * crop.area.extent() && blob.intersection(crop.area.padded(4.0, 4.0)).area() > 0.0
@@ -210,39 +174,36 @@ impl Regions {
         if let Some(crop) = tracked.iter().find(near) {
             return Crop { area: blob.padded(2.0, 2.0), scale: crop.scale };
         }
-        let usual = self.sizes.at(blob.centre(), whole.source.size());
-        // A large blob may be a crowd of small things, unless large things are known to pass here.
-        let caution = if usual.is_some() { self.caution().max(0.3) } else { 1.0 };
-        let scale = scale_for(blob.extent().min(usual.unwrap_or(f32::MAX)), whole, caution);
-        let context = (0.12 * blob.extent()).max(8.0 / scale) * (1.0 + self.caution());
-        // Often only part of an object changes.
-        let least = usual.unwrap_or(0.0).min(3.0 * blob.extent());
-        let pad = |side: f32| context + (least - side).max(0.0) / 2.0;
-        Crop { area: blob.padded(pad(blob.width()), pad(blob.height())), scale }
+        let usual = self.sizes.at(blob.centre(), situation.whole.source.size());
+        Crop::for_blob(blob, usual, situation.whole, self.generosity(None, blob, false, situation))
     }
 }
 
-/// Joins crops while that costs little more than examining them apart, the best bargain first.
-fn merge(crops: &mut Vec<Crop>, whole: Region) {
-    let fits = |crop: Crop| crop.area.width().max(crop.area.height()) * crop.scale <= whole.size.long_side() as f32;
-    let mut index = 0;
-    while index < crops.len() {
-        let own = crops[index];
-        let price = |other: &Crop| own.joined(*other).cost() / (own.cost() + other.cost());
-        let partners = crops.iter().enumerate().filter(|&(other, crop)| other != index && fits(own.joined(*crop)));
-        match partners.map(|(other, crop)| (price(crop), other)).min_by(|a, b| a.0.total_cmp(&b.0)) {
-            Some((price, other)) if price <= MERGE_ALLOWANCE => {
-                crops[index.min(other)] = own.joined(crops[other]);
-                crops.swap_remove(index.max(other));
-                index = index.min(other);
-            }
-            _ => index += 1,
+impl Proposal {
+    fn add_active(&mut self, crop: Crop, label: Option<&Name>, situation: &Situation) {
+        self.is_active = true;
+        // A whole frame is no safer than a crop that is much sharper.
+        if crop.scale <= SHARPER * situation.whole.scale() {
+            self.trust = self.trust.max(Some(situation.audit.trust(label)));
         }
     }
 }
 
-/// No region is longer than a whole-frame scan, so every one fits the detector's canvas.
-fn region(crop: Crop, factor: f32, picture: Size, whole: Region) -> Region {
-    let source = Rect::around(crop.area, picture);
-    Region::scaled(source, (crop.scale * factor).min(whole.size.long_side() as f32 / source.size().long_side() as f32))
+/// Inside the picture, joined, and without scraps.
+fn tidied(mut crops: Vec<Crop>, situation: &Situation) -> Vec<Crop> {
+    for crop in &mut crops {
+        crop.scale *= if situation.thrifty { THRIFT } else { 1.0 };
+        crop.area = crop.area.intersection(situation.whole.source.bbox());
+    }
+    crops.retain(|crop| crop.area.width().min(crop.area.height()) * crop.scale >= 8.0);
+    merge(&mut crops, situation.whole);
+    // A scrap that joined nothing holds no object, and the detector may take all of it for one.
+    crops.retain(|crop| crop.area.width().max(crop.area.height()) * crop.scale >= 20.0);
+    crops
+}
+
+/// By how much the crops must shrink to take no more than their share of a whole frame's pixels.
+fn factor_within_budget(crops: &[Crop], whole: Region) -> f32 {
+    let budget = BUDGET * whole.size.area() as f32;
+    (budget / crops.iter().map(|crop| crop.cost()).fold(1.0, |sum, cost| sum + cost)).sqrt().min(1.0)
 }

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
+use super::savings::{Savings, cost};
 use super::{Plan, Region};
 use crate::types::{BBox, Rect, StreamTime};
 
 /// A scan at this scale or more sees nearly all that tiles would.
-const SHARP_ENOUGH: f32 = 0.45;
+pub(super) const SHARP_ENOUGH: f32 = 0.45;
 /// So that an object on a seam is whole in one of the tiles, in source pixels.
 const OVERLAP: u32 = 96;
 const FIRST_SWEEP_PAUSE: Duration = Duration::from_millis(800);
@@ -17,21 +18,14 @@ const LATER_PAUSE: Duration = Duration::from_secs(15);
 pub(super) struct Tiles {
     visited: u32,
     next_due: StreamTime,
-    /// Pixels saved against scanning every frame. Tiles are paid from these, so they never make a camera dearer.
-    saved: usize,
 }
 
 impl Tiles {
-    pub fn add_one(&mut self, plan: &mut Plan, whole: Region, scanning: bool, now: StreamTime) {
-        if scanning || whole.scale() >= SHARP_ENOUGH {
+    pub fn add_one(&mut self, plan: &mut Plan, whole: Region, savings: &Savings, now: StreamTime) {
+        if whole.scale() >= SHARP_ENOUGH || now < self.next_due || !savings.allow(cost(&plan.regions, whole) + 1.25) {
             return;
         }
         let (tile, picture) = (whole.size, whole.source.size());
-        let spent: usize = plan.regions.iter().map(|region| region.size.area()).sum();
-        self.saved = (self.saved + tile.area().saturating_sub(spent * 4 / 3)).min(2 * tile.area());
-        if now < self.next_due || self.saved < tile.area() {
-            return;
-        }
         let count = |length: u32, side: u32| (length - side).div_ceil(side - OVERLAP.min(side / 4)) + 1;
         let (columns, rows) = (count(picture.width, tile.width), count(picture.height, tile.height));
         let start =
@@ -41,7 +35,6 @@ impl Tiles {
         let source = Rect::around(BBox::new(x, y, x + tile.width as f32, y + tile.height as f32), picture);
         plan.regions.push(Region { source, size: tile });
         self.visited += 1;
-        self.saved -= tile.area();
         self.next_due = now + if self.visited < columns * rows { FIRST_SWEEP_PAUSE } else { LATER_PAUSE };
     }
 }

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::presence::{Events, Presence};
+use super::Anchor;
+use super::presence::{Events, Presence, inside};
 use super::segment::share_along;
 use crate::types::{Crossings, Direction, EventKind, Name, Point, Polygon, Size};
 
@@ -16,6 +17,24 @@ pub struct LineSettings {
     pub points: Ends,
     /// Default: all of the camera's.
     pub labels: Option<Vec<String>>,
+    /// The point of an object's box that has to cross. Default: bottom.
+    pub anchor: Option<Anchor>,
+}
+
+/// A line with both ends within this share of the picture from one edge lies at that edge.
+const AT_EDGE: f64 = 0.05;
+
+impl LineSettings {
+    /// What its owner should know, if it is placed where counts are less sure.
+    pub(crate) fn advice(&self) -> Option<String> {
+        let edges = [("left", 0, 0.0), ("right", 0, 1.0), ("top", 1, 0.0), ("bottom", 1, 1.0)];
+        let is_at = |axis: usize, edge: f64| self.points.0.iter().all(|end| (end[axis] - edge).abs() < AT_EDGE);
+        let (edge, ..) = edges.into_iter().find(|&(_, axis, edge)| is_at(axis, edge))?;
+        Some(format!(
+            "lies at the picture's {edge} edge, where objects are cut off. Crossings there are inferred from where \
+             an object is heading, so a few may be missed; move the line inwards if you can"
+        ))
+    }
 }
 
 /// Two points as fractions of the picture. Drawn from top to bottom, `forward` is left to right.
@@ -43,11 +62,40 @@ impl TryFrom<Vec<[f64; 2]>> for Ends {
 }
 
 struct TrackAtLine {
+    /// Where it was when the line first knew of it.
+    first: Point,
     last: Point,
     /// The side on which it last stood clear of the line, as the direction in which it would cross from there.
     ready: Option<Direction>,
     /// Its latest step over the line was between the ends, not around them.
     through: bool,
+    /// Its path began at `first` and has not crossed since, so the way from the picture's edge can still be added.
+    awaits_entry: bool,
+}
+
+impl TrackAtLine {
+    fn new(first: Point, awaits_entry: bool) -> Self {
+        Self { first, last: first, ready: None, through: false, awaits_entry }
+    }
+
+    /// Moves on to `point`. Returns the direction, if it has thereby got clear of the line on the other side.
+    fn step(&mut self, point: Point, [a, b]: [Point; 2], margin: f32, picture: Size) -> Option<Direction> {
+        let offset = |point: Point| ((b.x - a.x) * (point.y - a.y) - (b.y - a.y) * (point.x - a.x)) / a.distance(b);
+        let last = std::mem::replace(&mut self.last, point);
+        let (before, after) = (offset(last), offset(point));
+        if (before > 0.0) != (after > 0.0) {
+            let share = before / (before - after);
+            let crossing = Point::new(last.x + share * (point.x - last.x), last.y + share * (point.y - last.y));
+            self.through = (0.0..=1.0).contains(&share_along(inside(crossing, picture), a, b));
+        }
+        if after.abs() <= margin {
+            return None;
+        }
+        let side = if after > 0.0 { Direction::Forward } else { Direction::Backward };
+        let crossed = self.ready.replace(side).filter(|&direction| direction != side && self.through);
+        self.awaits_entry &= crossed.is_none();
+        crossed
+    }
 }
 
 pub(super) struct Line {
@@ -63,7 +111,7 @@ impl Line {
     }
 
     pub fn configure(&mut self, settings: &LineSettings) {
-        if settings.points != self.settings.points {
+        if settings.points != self.settings.points || settings.anchor != self.settings.anchor {
             self.passers.clear();
         }
         self.settings = settings.clone();
@@ -74,39 +122,29 @@ impl Line {
     }
 
     pub fn observe(&mut self, presence: &Presence, picture: Size, events: &mut Events) {
-        let [a, b] = self.settings.points.in_pixels(picture);
-        let offset = |point: Point| ((b.x - a.x) * (point.y - a.y) - (b.y - a.y) * (point.x - a.x)) / a.distance(b);
-        let side = |point: Point| {
-            (offset(point).abs() > presence.margin(picture))
-                .then(|| if offset(point) > 0.0 { Direction::Forward } else { Direction::Backward })
-        };
-        let foot = presence.foot(picture);
-        let first = presence.origin.unwrap_or(foot);
-        let passer = self.passers.entry(presence.subject.track).or_insert(TrackAtLine {
-            last: first,
-            ready: side(first),
-            through: false,
-        });
-        let (before, after) = (offset(passer.last), offset(foot));
-        if (before > 0.0) != (after > 0.0) {
-            let share = before / (before - after);
-            let crossing = Point::new(
-                passer.last.x + share * (foot.x - passer.last.x),
-                passer.last.y + share * (foot.y - passer.last.y),
-            );
-            passer.through = (0.0..=1.0).contains(&share_along(crossing, a, b));
+        let anchor = self.settings.anchor.unwrap_or_default();
+        if presence.carried {
+            self.forget(presence.subject.track);
         }
-        passer.last = foot;
-        let Some(now) = side(foot) else { return };
-        let crossed = passer.ready.replace(now).filter(|&direction| direction != now && passer.through);
-        if let Some(direction) = crossed.filter(|_| presence.is_one_of(self.settings.labels.as_deref())) {
+        let first = presence.first.filter(|_| !presence.carried).map(|first| anchor.of(first));
+        let now = anchor.of(presence.bbox);
+        let new = || TrackAtLine::new(first.unwrap_or(now), first.is_some());
+        let passer = self.passers.entry(presence.subject.track).or_insert_with(new);
+        let path = match presence.entry.filter(|_| passer.awaits_entry).map(|entry| anchor.of(entry)) {
+            Some(entry) => {
+                let first = std::mem::replace(passer, TrackAtLine::new(entry, false)).first;
+                [Some(entry), Some(first), Some(now)]
+            }
+            None => [None, first, Some(now)],
+        };
+        let (ends, margin) = (self.settings.points.in_pixels(picture), presence.margin(picture));
+        let crossings = path.into_iter().flatten().filter_map(|point| passer.step(point, ends, margin, picture));
+        for direction in crossings.filter(|_| presence.is_one_of(self.settings.labels.as_deref())) {
             let count =
                 if direction == Direction::Forward { &mut self.count.forward } else { &mut self.count.backward };
             *count += 1;
-            events.push((
-                EventKind::LineCross { line: self.name.clone(), direction, count: *count },
-                presence.subject.clone(),
-            ));
+            let kind = EventKind::LineCross { line: self.name.clone(), direction, count: *count };
+            events.push((kind, presence.subject.clone()));
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Zones, lines, and which boxes count at all. No I/O, no threads, no clock reads.
 
+mod anchor;
 mod filter;
 mod label;
 mod line;
@@ -9,6 +10,7 @@ mod zone;
 
 use std::collections::BTreeMap;
 
+pub use anchor::Anchor;
 pub use filter::{BoxFilter, LabelLimits, RejectReason};
 pub use label::same_label;
 pub use line::LineSettings;
@@ -62,6 +64,11 @@ impl Rules {
     pub fn observe(&mut self, presence: &Presence, picture: Size, now: StreamTime, events: &mut Events) {
         self.lines.values_mut().for_each(|line| line.observe(presence, picture, events));
         self.zones.values_mut().for_each(|zone| zone.observe(presence, picture, now, events));
+    }
+
+    /// A track has gone out of the picture to `presence`, and has crossed the lines on the way there.
+    pub fn observe_exit(&mut self, presence: &Presence, picture: Size, events: &mut Events) {
+        self.lines.values_mut().for_each(|line| line.observe(presence, picture, events));
     }
 
     /// A track is about to end.

@@ -24,7 +24,7 @@ fn walk(rules: &mut Rules, path: impl IntoIterator<Item = (f32, f32)>) -> Vec<Ev
         let bbox = BBox::new(x - 20.0, y - 100.0, x + 20.0, y);
         let subject = Subject { track: 1, label: "person".into(), score: 0.9, bbox, stationary: false };
         rules.observe(
-            &Presence { subject, bbox, origin: None, missing: false },
+            &Presence { subject, bbox, first: None, entry: None, missing: false, carried: false },
             PICTURE,
             StreamTime::from_secs(step as f64 / 5.0),
             &mut events,

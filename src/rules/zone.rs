@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::presence::{Events, Presence};
+use super::Anchor;
+use super::presence::{Events, Presence, inside};
 use super::segment::distance_to_segment;
 use crate::types::{EventKind, Name, Point, Polygon, Size, Span, StreamTime, Subject};
 
@@ -21,6 +22,8 @@ pub struct ZoneSettings {
     pub dwell: Option<Span>,
     /// Default: all of the camera's.
     pub labels: Option<Vec<String>>,
+    /// The point of an object's box that has to be inside. Default: bottom.
+    pub anchor: Option<Anchor>,
 }
 
 struct Occupant {
@@ -58,11 +61,11 @@ impl Zone {
     pub fn observe(&mut self, presence: &Presence, picture: Size, now: StreamTime, events: &mut Events) {
         let (subject, margin) = (&presence.subject, presence.margin(picture));
         let depth = if presence.is_one_of(self.settings.labels.as_deref()) {
-            self.depth(presence.foot(picture), picture)
+            self.depth(inside(self.settings.anchor.unwrap_or_default().of(presence.bbox), picture), picture)
         } else {
             f32::MIN
         };
-        if depth < -margin {
+        if depth < -margin && !presence.carried {
             return self.leave(subject, now, events);
         }
         if presence.missing {
@@ -77,7 +80,7 @@ impl Zone {
                     subject.clone(),
                 ));
             }
-        } else if depth <= 0.0 {
+        } else if depth <= 0.0 || presence.carried {
             self.on_threshold.remove(&subject.track);
         } else if depth > margin || now.secs_since(*self.on_threshold.entry(subject.track).or_insert(now)) >= LINGERING
         {

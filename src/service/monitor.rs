@@ -14,7 +14,7 @@ use crate::analysis::Rejected;
 use crate::draw::Sheet;
 use crate::pipeline::FrameReport;
 use crate::prepare::{Region, Resampler};
-use crate::types::{BBox, Counts, DetectionMessage, Event, Frame, Name, Rect, Size};
+use crate::types::{BBox, Counts, DetectionMessage, EventRecord, Frame, Name, Rect, Size};
 
 const EVENTS_KEPT: usize = 2000;
 const QUALITY: u8 = 72;
@@ -22,7 +22,7 @@ const QUALITY: u8 = 72;
 #[derive(Default)]
 pub struct Monitor {
     views: Mutex<HashMap<Name, Arc<View>>>,
-    events: Mutex<VecDeque<Arc<Event>>>,
+    events: Mutex<VecDeque<Arc<EventRecord>>>,
     pictures: AtomicU64,
 }
 
@@ -57,7 +57,7 @@ impl Monitor {
         let _old = self.views.lock().insert(report.message.camera.clone(), view);
     }
 
-    pub(super) fn event(&self, event: &Event) {
+    pub(super) fn event(&self, event: &EventRecord) {
         let mut events = self.events.lock();
         if events.len() == EVENTS_KEPT {
             events.pop_front();
@@ -94,7 +94,7 @@ impl Monitor {
     }
 
     /// The events since the one with this id, newest first. All that are kept, if that one is not.
-    pub fn events_after(&self, id: Option<&str>) -> Vec<Arc<Event>> {
+    pub fn events_after(&self, id: Option<&str>) -> Vec<Arc<EventRecord>> {
         self.events.lock().iter().rev().take_while(|event| Some(event.id.as_str()) != id).cloned().collect()
     }
 }

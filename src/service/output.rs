@@ -9,7 +9,7 @@ use super::track_ids::TrackIds;
 use crate::analysis::BestView;
 use crate::deliver::Delivery;
 use crate::pipeline::{FrameReport, Output};
-use crate::types::{Counts, Event};
+use crate::types::{Counts, Event, EventRecord};
 
 pub(super) struct ServiceOutput {
     pub delivery: Arc<Delivery>,
@@ -28,6 +28,10 @@ impl Output for ServiceOutput {
     }
 
     fn event(&self, event: &Event) {
+        self.record(&event.clone().into());
+    }
+
+    fn record(&self, event: &EventRecord) {
         // A track's start comes before any frame that shows its id.
         if let Some(subject) = &event.subject {
             self.track_ids.mark_used(subject.track);

@@ -53,27 +53,53 @@ impl Colours {
     }
 }
 
-/// The pattern of light and dark in a box, whatever the lighting. It shows that a still object has not gone.
+/// The pattern of light and dark in a box. It shows where an object is when the detector misses it.
 #[derive(Clone, Debug)]
 pub(super) struct Texture([f32; TEXTURE_SIDE * TEXTURE_SIDE]);
 
 impl Texture {
     pub fn of(picture: &Picture, bbox: BBox) -> Self {
-        let mut cells: [f32; TEXTURE_SIDE * TEXTURE_SIDE] = std::array::from_fn(|cell| {
+        Self(std::array::from_fn(|cell| {
             let samples = [(0.25, 0.25), (0.75, 0.25), (0.25, 0.75), (0.75, 0.75)].map(|(across, down)| {
                 let share = |index: usize, within: f32| (index as f32 + within) / TEXTURE_SIDE as f32;
                 let (x, y) = pixel(picture, bbox, share(cell % TEXTURE_SIDE, across), share(cell / TEXTURE_SIDE, down));
                 f32::from(picture.luma.data[y * picture.luma.stride + x])
             });
             samples.iter().sum()
-        });
-        let mean = cells.iter().sum::<f32>() / cells.len() as f32;
-        let length = cells.iter().map(|cell| (cell - mean).powi(2)).sum::<f32>().sqrt().max(1.0);
-        cells.iter_mut().for_each(|cell| *cell = (*cell - mean) / length);
-        Self(cells)
+        }))
     }
 
-    pub fn resembles(&self, other: &Self) -> bool {
-        self.0.iter().zip(&other.0).map(|(a, b)| a * b).sum::<f32>() > 0.85
+    /// Up to 1 for the same pattern, whatever the lighting.
+    pub fn likeness(&self, picture: &Picture, bbox: BBox) -> f32 {
+        correlation(&self.0, &Self::of(picture, bbox).0)
     }
+
+    /// The box near `start` that is most like this pattern, and its likeness. It climbs in ever finer steps.
+    pub fn search(&self, picture: &Picture, start: BBox) -> (BBox, f32) {
+        let mut best = (start, self.likeness(picture, start));
+        for step in [0.12, 0.06, 0.03] {
+            let (centre, width, height) = (best.0.centre(), start.width(), start.height());
+            for (x, y) in [(-1., -1.), (0., -1.), (1., -1.), (-1., 0.), (1., 0.), (-1., 1.), (0., 1.), (1., 1.)] {
+                let tried = BBox::from_centre(centre.x + x * step * width, centre.y + y * step * height, width, height);
+                let likeness = self.likeness(picture, tried);
+                if likeness > best.1 {
+                    best = (tried, likeness);
+                }
+            }
+        }
+        best
+    }
+}
+
+/// Pearson's coefficient. It is 0 if either side is flat.
+pub(super) fn correlation(a: &[f32], b: &[f32]) -> f32 {
+    let mean = |values: &[f32]| values.iter().sum::<f32>() / values.len() as f32;
+    let (mean_a, mean_b) = (mean(a), mean(b));
+    let (mut shared, mut own_a, mut own_b) = (0.0, 0.0, 0.0);
+    for (a, b) in a.iter().zip(b).map(|(a, b)| (a - mean_a, b - mean_b)) {
+        shared += a * b;
+        own_a += a * a;
+        own_b += b * b;
+    }
+    shared / (own_a * own_b).sqrt().max(1.0)
 }

@@ -1,54 +1,75 @@
 //! Which box continues which track.
 
 use super::appearance::Colours;
+use super::cost::{LIMIT, cost};
+use super::kalman::KalmanFilter;
+use super::state::Moment;
 use super::{Observation, Track};
-use crate::types::Size;
+use crate::types::are_alike;
 
-/// The most that a confident box may cost, and the most for a weak one, which is more often wrong.
-pub(super) const CONFIDENT_LIMIT: f32 = 11.0;
-pub(super) const WEAK_LIMIT: f32 = 6.0;
+/// A track that is traced backwards may miss its earlier part by this many extents, plus this share of the way.
+const TRACED_EXTENTS: f32 = 0.8;
+const TRACED_SHARE: f32 = 0.3;
+/// The most by which two parts of a track differ in the log of their size, and in their colours.
+const SAME_SIZE: f32 = 0.4;
+const SAME_COLOURS: f32 = 0.3;
+/// The most seconds between them.
+const LONGEST_GAP: f32 = 3.0;
 
-/// Roughly a negative log-likelihood. Boxes need not overlap: at 5 fps they often do not.
-pub(super) fn cost(track: &Track, seen: &Observation, colours: &Colours, picture: Size) -> f32 {
-    let expected = track.filter.bbox();
-    let (distance, vagueness) = track.filter.surprise(seen.bbox);
-    // A still object that is partly hidden shows as a smaller box inside its own.
-    let partly_hidden = track.is_stationary() && seen.bbox.share_inside(expected) > 0.9 && *track.label() == seen.label;
-    if distance > 40.0 && !partly_hidden {
-        return f32::INFINITY;
-    }
-    let off = |measured: f32, expected: f32, usual: f32| ((measured.max(1.0) / expected).ln() / usual).powi(2);
-    let size = off(seen.bbox.width(), expected.width(), 0.3) + off(seen.bbox.height(), expected.height(), 0.15);
-    // An object grows as it comes into the picture, and shrinks as it leaves.
-    let partial = seen.cut || seen.bbox.nears_edge(picture) || track.bbox().nears_edge(picture);
-    let size = if partial { size / 4.0 } else { size };
-    // Heavy tails: sudden turns and half-hidden boxes are common.
-    let soft = |squared: f32| 3.0 * (1.0 + squared / 4.0).ln();
-    let overlap = seen.bbox.iou(expected);
-    // Detectors waver between car and truck on the same box. A different box with a different label is another thing.
-    let label = if track.was_called(&seen.label) { 0.0 } else { 1.5 + 10.0 * (0.75 - overlap).max(0.0) };
-    // Colours change with the light, so they count for little where a still object's box is unchanged.
-    let colour_weight = if track.is_stationary() && overlap > 0.6 { 2.0 } else { 12.0 };
-    let total = soft(distance) + vagueness + soft(size) + label + colour_weight * track.colours.distance(colours);
-    if partly_hidden { total.min(CONFIDENT_LIMIT - 1.0) } else { total }
+/// A box and the track that it continues.
+#[derive(Clone, Copy)]
+pub(super) struct Pairing {
+    pub track: usize,
+    /// Whichever of the track's filters fits the box better.
+    pub filter: KalmanFilter,
 }
 
-/// The pairs of row and column with the least total cost, leaving out any that costs `limit` or more.
-pub(super) fn best_pairs(
-    rows: &[usize],
-    columns: &[usize],
-    limit: f32,
-    cost: impl Fn(usize, usize) -> f32,
-) -> Vec<(usize, usize)> {
-    let costs: Vec<f64> = rows
-        .iter()
-        .flat_map(|&row| columns.iter().map(move |&column| (row, column)))
-        .map(|(row, column)| f64::from(cost(row, column).min(limit)))
+/// For each box, the track that it continues. The pairs are those with the least total cost.
+pub(super) fn assign(
+    tracks: &[Track],
+    seen: &[Observation],
+    colours: &[Colours],
+    moment: Moment,
+) -> Vec<Option<Pairing>> {
+    let best_fit = |track: &Track, index: usize| {
+        let fit = |filter: KalmanFilter| (cost(track, &filter, &seen[index], &colours[index], moment), filter);
+        let own = fit(track.filter);
+        track.guess.map(fit).filter(|guessed| guessed.0 < own.0).unwrap_or(own)
+    };
+    let costs: Vec<f64> = (tracks.iter())
+        .flat_map(|track| (0..seen.len()).map(move |index| f64::from(best_fit(track, index).0.min(LIMIT))))
         .collect();
-    let (chosen_rows, chosen_columns) = lsap::solve(rows.len(), columns.len(), &costs, false).unwrap_or_default();
-    let pairs = chosen_rows.into_iter().zip(chosen_columns);
-    pairs
-        .filter(|(row, column)| costs[row * columns.len() + column] < f64::from(limit))
-        .map(|(row, column)| (rows[row], columns[column]))
-        .collect()
+    let (rows, columns) = lsap::solve(tracks.len(), seen.len(), &costs, false).unwrap_or_default();
+    let mut pairings = vec![None; seen.len()];
+    for (track, index) in rows.into_iter().zip(columns) {
+        if costs[track * seen.len() + index] < f64::from(LIMIT) {
+            pairings[index] = Some(Pairing { track, filter: best_fit(&tracks[track], index).1 });
+        }
+    }
+    pairings
+}
+
+/// Whether `new`, traced backwards, leads to where `old` went missing. A young track knows its speed better than a
+/// lost one knows its place, so this finds what the assignment could not.
+pub(super) fn continues(new: &Track, old: &Track) -> bool {
+    let gap = new.born.secs_since(old.last_seen);
+    // A parked object that is hidden has not become the one that passes it.
+    if !old.is_missing()
+        || old.is_stationary()
+        || gap <= 0.0
+        || gap > LONGEST_GAP
+        || !are_alike(old.label(), new.label())
+    {
+        return false;
+    }
+    let (before, after) = (old.filter.velocity(), new.filter.velocity());
+    if old.exit.is_some() && before.x * after.x + before.y * after.y <= 0.0 {
+        return false;
+    }
+    let (traced, last) = (new.at_first_sight().reversed().predicted(gap).bbox(), old.whole_box);
+    let travelled = traced.centre().distance(new.first_box.centre());
+    let size_ratio = (traced.extent() / last.extent().max(1.0)).ln().abs();
+    traced.centre().distance(last.centre()) < TRACED_EXTENTS * last.extent() + TRACED_SHARE * travelled
+        && size_ratio < SAME_SIZE
+        && old.colours.distance(&new.colours) < SAME_COLOURS
 }

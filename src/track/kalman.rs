@@ -1,12 +1,48 @@
-//! A constant-velocity Kalman filter on real time steps. Noise scales with the box, so one tuning fits near and far.
+//! A Kalman filter for an object that keeps its speed in the world, seen in perspective and on real time steps.
+//!
+//! Such an object grows and speeds up in the picture as it comes closer. If it grows by the share `g` a second,
+//! then after `t` seconds it is `z = 1 / (1 - g t)` times as large, has moved `z` times as far as its speed says,
+//! and is `z * z` times as fast. Noise scales with the box, so one tuning fits near and far.
 
-use crate::types::BBox;
+use crate::types::{BBox, Point, ViewShift};
 
-/// All in box extents and seconds.
-const MEASUREMENT_NOISE: f32 = 0.07;
-const ACCELERATION_NOISE: f32 = 0.6;
-/// A new object may be a car at speed.
+/// In extents: the error of a box's centre.
+const POSITION_NOISE: f32 = 0.07;
+/// In extents a second: a new object may be a car at speed.
 const FIRST_SPEED: f32 = 3.0;
+/// By how many extents a second a speed changes within a second, and how much more for each unit of speed above 1.
+const ACCELERATION: f32 = 0.5;
+const ACCELERATION_BY_SPEED: f32 = 0.3;
+/// In the log of the extent: the error of a box's size, and its drift within a second as a pose changes.
+const SIZE_NOISE: f32 = 0.06;
+const SIZE_DRIFT: f32 = 0.05;
+/// By how much the growth changes within a second, and how much more for each unit of speed.
+const GROWTH_DRIFT: f32 = 0.05;
+const GROWTH_DRIFT_BY_SPEED: f32 = 0.05;
+/// The doubt about a first growth, for each unit of doubt about the speed.
+const FIRST_GROWTH_BY_SPEED: f32 = 0.1;
+/// One prediction changes a box's size by no more than this factor.
+const MOST_ZOOM: f32 = 2.5;
+/// In pixels of extent. It keeps the numbers finite however long a track coasts.
+const LARGEST: f32 = 20_000.0;
+
+/// How an object moves, in its own extents and in seconds.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Velocity {
+    pub x: f32,
+    pub y: f32,
+    pub growth: f32,
+}
+
+impl Velocity {
+    pub fn speed(self) -> f32 {
+        self.x.hypot(self.y)
+    }
+
+    pub fn times(self, factor: f32) -> Self {
+        Self { x: self.x * factor, y: self.y * factor, growth: self.growth * factor }
+    }
+}
 
 #[derive(Clone, Copy, Debug)]
 struct Axis {
@@ -19,6 +55,10 @@ struct Axis {
 }
 
 impl Axis {
+    fn new(position: f32, position_noise: f32, velocity: f32, velocity_noise: f32) -> Self {
+        Self { position, velocity, pp: position_noise.powi(2), pv: 0.0, vv: velocity_noise.powi(2) }
+    }
+
     fn predicted(self, dt: f32, noise: f32) -> Self {
         let q = noise * noise;
         Self {
@@ -30,8 +70,12 @@ impl Axis {
         }
     }
 
-    fn correct(&mut self, measured: f32, noise: f32) {
-        let (error, total) = (measured - self.position, self.pp + noise * noise);
+    fn sped_up(self, factor: f32) -> Self {
+        Self { velocity: self.velocity * factor, pv: self.pv * factor, vv: self.vv * factor * factor, ..self }
+    }
+
+    fn correct(&mut self, error: f32, noise: f32) {
+        let total = self.pp + noise * noise;
         let (to_position, to_velocity) = (self.pp / total, self.pv / total);
         self.position += to_position * error;
         self.velocity += to_velocity * error;
@@ -41,88 +85,137 @@ impl Axis {
     }
 }
 
+/// How well a box fits a prediction.
+#[derive(Clone, Copy)]
+pub(super) struct Surprise {
+    /// Of the centre, squared and in standard deviations.
+    pub distance: f32,
+    /// The log of how vague the prediction is.
+    pub vagueness: f32,
+}
+
 #[derive(Clone, Copy, Debug)]
 pub(super) struct KalmanFilter {
-    axes: [Axis; 2],
-    width: f32,
-    height: f32,
+    centre: [Axis; 2],
+    /// The log of the box's extent, with its growth.
+    size: Axis,
+    /// The log of the box's width over its extent.
+    shape: f32,
 }
 
 impl KalmanFilter {
     pub fn new(bbox: BBox) -> Self {
-        let extent = bbox.extent().max(1.0);
-        let axis = |position| Axis {
-            position,
-            velocity: 0.0,
-            pp: (MEASUREMENT_NOISE * extent).powi(2),
-            pv: 0.0,
-            vv: (FIRST_SPEED * extent).powi(2),
-        };
+        Self::moving(bbox, Velocity::default(), FIRST_SPEED)
+    }
+
+    /// The object is known not to be moving, but may start to.
+    pub fn resting(bbox: BBox) -> Self {
+        Self::moving(bbox, Velocity::default(), 0.6)
+    }
+
+    /// `doubt` is by how many extents a second `velocity` may be off.
+    pub fn moving(bbox: BBox, velocity: Velocity, doubt: f32) -> Self {
+        let (width, height) = (bbox.width().max(1.0), bbox.height().max(1.0));
+        let extent = (width * height).sqrt();
+        let axis = |position, speed: f32| Axis::new(position, POSITION_NOISE * extent, speed * extent, doubt * extent);
         Self {
-            axes: [axis(bbox.centre().x), axis(bbox.centre().y)],
-            width: bbox.width().max(1.0),
-            height: bbox.height().max(1.0),
+            centre: [axis(bbox.centre().x, velocity.x), axis(bbox.centre().y, velocity.y)],
+            size: Axis::new(
+                extent.ln(),
+                SIZE_NOISE,
+                velocity.growth,
+                (FIRST_GROWTH_BY_SPEED * doubt).hypot(0.5 * velocity.growth),
+            ),
+            shape: (width / extent).ln(),
         }
     }
 
+    /// The same object going back the way that it came.
+    pub fn reversed(mut self) -> Self {
+        for axis in self.centre.iter_mut().chain([&mut self.size]) {
+            axis.velocity = -axis.velocity;
+        }
+        self
+    }
+
     pub fn bbox(&self) -> BBox {
-        BBox::from_centre(self.axes[0].position, self.axes[1].position, self.width, self.height)
+        let (width, height) = ((self.size.position + self.shape).exp(), (self.size.position - self.shape).exp());
+        BBox::from_centre(self.centre[0].position, self.centre[1].position, width, height)
     }
 
     fn extent(&self) -> f32 {
-        (self.width * self.height).sqrt()
+        self.size.position.exp()
     }
 
-    /// In extents a second.
-    pub fn speed(&self) -> f32 {
-        self.axes[0].velocity.hypot(self.axes[1].velocity) / self.extent()
+    pub fn velocity(&self) -> Velocity {
+        let [x, y] = self.centre.map(|axis| axis.velocity / self.extent());
+        Velocity { x, y, growth: self.size.velocity }
     }
 
     /// One standard deviation of the position, in pixels.
     pub fn spread(&self) -> f32 {
-        self.axes[0].pp.max(self.axes[1].pp).sqrt()
+        self.centre[0].pp.max(self.centre[1].pp).sqrt()
     }
 
     pub fn predicted(&self, seconds: f32) -> Self {
-        // Fast things also change speed fast in the picture, through perspective alone.
-        let noise = (ACCELERATION_NOISE + 0.3 * (self.speed() - 1.0).max(0.0)) * self.extent();
-        Self { axes: self.axes.map(|axis| axis.predicted(seconds, noise)), ..*self }
+        let speed = self.velocity().speed().min(20.0);
+        let zoom = 1.0 / (1.0 - self.size.velocity * seconds).clamp(1.0 / MOST_ZOOM, MOST_ZOOM);
+        let zoom = (zoom * self.extent()).clamp(1.0, LARGEST) / self.extent();
+        let acceleration = (ACCELERATION + ACCELERATION_BY_SPEED * (speed - 1.0).max(0.0)) * self.extent();
+        let centre = self.centre.map(|axis| axis.predicted(seconds * zoom, acceleration).sped_up(zoom * zoom));
+        // An error in the growth grows by the square of the zoom, although the growth itself only grows by the zoom.
+        let mut size =
+            self.size.predicted(seconds * zoom, GROWTH_DRIFT + GROWTH_DRIFT_BY_SPEED * speed).sped_up(zoom * zoom);
+        size.position = self.size.position + zoom.ln();
+        size.velocity = self.size.velocity * zoom;
+        size.pp += SIZE_DRIFT.powi(2) * seconds;
+        Self { centre, size, shape: self.shape }
     }
 
-    /// The object is known not to be moving, but may start to.
-    pub fn rest(&mut self) {
-        let extent = self.extent();
-        for axis in &mut self.axes {
-            *axis = Axis {
-                position: axis.position,
-                velocity: 0.0,
-                pp: (MEASUREMENT_NOISE * extent).powi(2),
-                pv: 0.0,
-                vv: (0.6 * extent).powi(2),
-            };
-        }
+    /// Without sightings, a growth that was only noise would run away.
+    pub fn ease_growth(&mut self) {
+        self.size.velocity *= 0.7;
+    }
+
+    /// Moves and resizes the box, and draws no conclusion about its speed from that.
+    pub fn set_box(&mut self, bbox: BBox) {
+        let placed = Self::new(bbox);
+        self.centre[0].position = placed.centre[0].position;
+        self.centre[1].position = placed.centre[1].position;
+        self.size.position = placed.size.position;
+        self.shape = placed.shape;
+    }
+
+    pub fn follow_view(&mut self, shift: ViewShift) {
+        self.set_box(shift.bbox(self.bbox()));
     }
 
     /// A box whose size is off was cut or merged on one side, which moves its centre by half as much.
     fn noise(&self, measured: BBox) -> [f32; 2] {
-        let base = MEASUREMENT_NOISE * self.extent();
-        [measured.width() - self.width, measured.height() - self.height].map(|off| base.hypot(0.35 * off))
+        let (base, own) = (POSITION_NOISE * self.extent(), self.bbox());
+        [measured.width() - own.width(), measured.height() - own.height()].map(|off| base.hypot(0.35 * off))
     }
 
-    /// The squared distance of `measured` in standard deviations, and the log of how vague the prediction is.
-    pub fn surprise(&self, measured: BBox) -> (f32, f32) {
-        let (centre, noise) = (measured.centre(), self.noise(measured));
-        let variance = [0, 1].map(|axis| self.axes[axis].pp + noise[axis].powi(2));
-        let distance = (centre.x - self.axes[0].position).powi(2) / variance[0]
-            + (centre.y - self.axes[1].position).powi(2) / variance[1];
-        (distance, 0.5 * (variance[0] * variance[1] / (0.15 * self.extent()).powi(4)).ln())
+    pub fn surprise(&self, measured: BBox) -> Surprise {
+        let (Point { x, y }, noise) = (measured.centre(), self.noise(measured));
+        let variance = [0, 1].map(|axis| self.centre[axis].pp + noise[axis].powi(2));
+        Surprise {
+            distance: (x - self.centre[0].position).powi(2) / variance[0]
+                + (y - self.centre[1].position).powi(2) / variance[1],
+            vagueness: 0.5 * (variance[0] * variance[1] / (0.15 * self.extent()).powi(4)).ln(),
+        }
     }
 
-    pub fn correct(&mut self, measured: BBox, size_gain: f32) {
-        let (centre, noise) = (measured.centre(), self.noise(measured));
-        self.axes[0].correct(centre.x, noise[0]);
-        self.axes[1].correct(centre.y, noise[1]);
-        self.width += size_gain * (measured.width().max(1.0) - self.width);
-        self.height += size_gain * (measured.height().max(1.0) - self.height);
+    /// The size of a box that is not `reliable` counts for less.
+    pub fn correct(&mut self, measured: BBox, reliable: bool) {
+        let (noise, seen) = (self.noise(measured), Self::new(measured));
+        for ((axis, seen), noise) in self.centre.iter_mut().zip(seen.centre).zip(noise) {
+            axis.correct(seen.position - axis.position, noise);
+        }
+        // Coming closer changes width and height alike. Being hidden or merged changes only one of them.
+        let distortion = seen.shape - self.shape;
+        let noise = (SIZE_NOISE * if reliable { 1.0 } else { 1.5 }).hypot(1.5 * distortion);
+        self.size.correct(seen.size.position - self.size.position, noise);
+        self.shape += distortion * if reliable { 0.4 } else { 0.2 };
     }
 }

@@ -2,11 +2,21 @@
 
 mod appearance;
 mod assign;
+mod cost;
+mod edge;
+mod evidence;
+mod first_view;
+mod flow;
 mod input;
 mod kalman;
 mod lifecycle;
+mod report;
+mod rest;
+mod sighting;
+mod state;
 mod tracker;
+mod votes;
 
 pub use input::{Observation, TrackerSettings};
-pub use lifecycle::Track;
+pub use state::Track;
 pub use tracker::{Change, Tracker};

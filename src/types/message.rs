@@ -72,6 +72,33 @@ pub struct Event {
     pub subject: Option<Subject>,
 }
 
+/// One thing that happened, with every field that subscribers receive.
+// `Event` is exhaustive, so a new field there would break programs. New fields go here.
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+#[schemars(rename = "Event")]
+#[non_exhaustive]
+pub struct EventRecord {
+    #[serde(flatten)]
+    pub event: Event,
+    /// The object did not arrive: it was already there when its camera came online or turned towards it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub initial: bool,
+}
+
+impl From<Event> for EventRecord {
+    fn from(event: Event) -> Self {
+        Self { event, initial: false }
+    }
+}
+
+impl std::ops::Deref for EventRecord {
+    type Target = Event;
+
+    fn deref(&self) -> &Event {
+        &self.event
+    }
+}
+
 /// The tracked object that an event is about.
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 pub struct Subject {
@@ -121,15 +148,18 @@ pub enum EventKind {
     CameraOffline { reason: String },
     #[serde(rename = "camera.frozen")]
     CameraFrozen,
+    /// The whole picture has shifted: the camera was turned, knocked or shaken.
+    #[serde(rename = "camera.moved")]
+    CameraMoved,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum EndReason {
-    /// Last seen at the picture's edge.
+    /// It went out over the picture's edge.
     Left,
-    /// No longer found, away from the edge.
+    /// No longer found, although it was not seen to leave the picture.
     Lost,
     CameraOffline,
     Reload,

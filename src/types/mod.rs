@@ -1,19 +1,25 @@
 //! Plain data that the stages exchange. No I/O, no threads, no clock reads.
 
+mod alike;
 mod counts;
 mod geometry;
 mod message;
 mod picture;
 mod polygon;
 mod secret;
+mod shift;
 mod time;
 
+pub(crate) use alike::{are_alike, label_family};
 pub use counts::{Counts, Crossings};
 pub use geometry::{BBox, Detection, Point, Rect, Size};
-pub use message::{DetectionMessage, Direction, EndReason, Event, EventKind, Examined, Object, SCHEMA, Subject};
+pub use message::{
+    DetectionMessage, Direction, EndReason, Event, EventKind, EventRecord, Examined, Object, SCHEMA, Subject,
+};
 pub use picture::{Chroma, Colour, Frame, Matrix, Picture, Pixels, Plane};
 pub use polygon::Polygon;
 pub use secret::{Secret, SecretUrl};
+pub(crate) use shift::ViewShift;
 pub use time::{Span, StreamTime, Utc};
 
 /// A camera's or a label's name: shared, because every message carries it.

@@ -93,6 +93,7 @@ impl Collector for StatusCollector {
         out.gauge("shards", "How many shards this node takes there to be.", shard)?;
         out.single_counter("log_lines_dropped", "Log lines that standard error did not take.", dropped_log_lines())?;
         self.cameras(&mut out)?;
+        self.gates(&mut out)?;
         self.tiers(&mut out)?;
         self.routing(&mut out)?;
         self.sinks(&mut out)
@@ -143,6 +144,30 @@ impl StatusCollector {
             "latency_seconds",
             "From an examined frame's arrival to its message.",
             all().map(|(labels, camera)| (labels, &camera.latency)),
+        )
+    }
+
+    fn gates(&self, out: &mut MetricWriter) -> Result {
+        let all = || self.0.cameras.iter().map(|(name, camera)| (vec![("camera", name.to_string())], camera));
+        out.gauge(
+            "gate_mode",
+            "Is 1, with the gate's mode in effect as a label.",
+            all().map(|(labels, camera)| (with(&labels, "mode", word(camera.gate)), 1.0)),
+        )?;
+        out.gauge(
+            "gate_saving_ratio",
+            "The share of the detector's work that the gate has lately saved.",
+            all().map(|(labels, camera)| (labels, camera.gate_audit.saving.into())),
+        )?;
+        out.gauge(
+            "gate_agreement_ratio",
+            "The recent share of objects on which crops and whole frames agreed.",
+            all().filter_map(|(labels, camera)| Some((labels, camera.gate_audit.agreement?.into()))),
+        )?;
+        out.counter(
+            "gate_comparisons",
+            "Objects for which crops were compared with a whole frame.",
+            all().map(|(labels, camera)| (labels, camera.gate_audit.compared)),
         )
     }
 

@@ -7,7 +7,7 @@ use super::route::ApiRoute;
 use super::route::Audience::{Anyone, Operators, Visitors};
 use super::{assets, events, login, shapes, snapshots, status, views};
 use crate::engine::Status;
-use crate::types::Event;
+use crate::types::EventRecord;
 
 pub fn routes() -> Vec<ApiRoute> {
     [node_routes(), console_routes(), event_routes(), picture_routes(), shape_routes()].into_iter().flatten().collect()
@@ -73,7 +73,7 @@ fn event_routes() -> Vec<ApiRoute> {
             .get("/api/events", events::recent)
             .summary("Recent events, newest first")
             .query::<events::EventQuery>()
-            .json::<Vec<Event>>("The events"),
+            .json::<Vec<EventRecord>>("The events"),
         Operators
             .get("/api/stream", events::stream)
             .summary("Server-sent events: `event` for each event, and `status` every two seconds")

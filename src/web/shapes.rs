@@ -33,6 +33,8 @@ pub(super) struct CurrentShapes {
 #[derive(Serialize, JsonSchema)]
 pub(super) struct CheckedShapes {
     toml: String,
+    /// About shapes that are valid, but may not do what their owner hopes.
+    warnings: Vec<String>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -94,7 +96,7 @@ pub(super) async fn check(
         {
             return Err(error.into());
         }
-        Ok(Json(CheckedShapes { toml: shapes.to_toml(&camera) }))
+        Ok(Json(CheckedShapes { toml: shapes.to_toml(&camera), warnings: shapes.warnings() }))
     })
     .await
 }

@@ -40,6 +40,7 @@ fn an_operator_logs_in_watches_and_draws() {
 
     browser.click(".tile", MIDDLE);
     browser.wait_for(".large .region rect", "");
+    browser.wait_for(".split", "of the detector's work");
     browser.click("a[href$='/edit']", MIDDLE);
     browser.wait_for(".stage img", "");
     browser.click("#add-zone", MIDDLE);
@@ -48,12 +49,15 @@ fn an_operator_logs_in_watches_and_draws() {
     browser.click("#add-line", MIDDLE);
     [" ", "ArrowDown", "ArrowDown", " ", "ArrowLeft"].into_iter().for_each(|key| browser.press(key));
     browser.wait_for("pre", "lines.line1");
+    browser.evaluate("{ const it = document.querySelector('[name=anchor]'); it.value = 'top'; it.dispatchEvent(new Event('change')) }");
+    browser.wait_for("pre", "anchor = \"top\"");
     browser.click("#save", MIDDLE);
     browser.wait_for("[role=status]", "Saved");
     let file = ConfigFile { path: node.config_path(), overrides: Overrides::default() };
     let saved = json!(file.shapes(NAME).unwrap().0);
     let points: [[f64; 2]; 4] = serde_json::from_value(saved["zones"]["zone1"]["points"].clone()).unwrap();
     assert!(points.as_flattened().iter().zip(corners.as_flattened()).all(|(a, b)| (a - b).abs() < 0.01), "{saved}");
+    assert!(saved["lines"]["line1"]["anchor"] == "top" && saved["zones"]["zone1"]["anchor"].is_null(), "{saved}");
     let ends: [[f64; 2]; 2] = serde_json::from_value(saved["lines"]["line1"]["points"].clone()).unwrap();
     assert!(ends[0][0] == ends[1][0] && (ends[1][1] - ends[0][1] - 0.02).abs() < 1e-6, "{saved}");
     assert!(std::fs::read_to_string(&file.path).unwrap().contains("# Kept.\n"));

@@ -13,7 +13,9 @@ use std::time::{Duration, SystemTime};
 use serde_json::Value;
 use tokio::runtime::Runtime;
 use watchpost::deliver::{Delivery, MqttSettings, OutboxSettings, Settings, SinkStatus, WebhookSettings};
-use watchpost::types::{BBox, DetectionMessage, Event, EventKind, Examined, SCHEMA, Secret, StreamTime, Subject, Utc};
+use watchpost::types::{
+    BBox, DetectionMessage, Event, EventKind, EventRecord, Examined, SCHEMA, Secret, StreamTime, Subject, Utc,
+};
 
 use crate::support::eventually;
 use crate::support::receiver::SECRET;
@@ -53,8 +55,8 @@ fn refusal(settings: &Settings) -> String {
 }
 
 /// An event whose id is `number`.
-fn event(number: u64) -> Event {
-    Event {
+fn event(number: u64) -> EventRecord {
+    EventRecord::from(Event {
         schema: SCHEMA,
         id: number.to_string(),
         kind: EventKind::CameraFrozen,
@@ -62,13 +64,13 @@ fn event(number: u64) -> Event {
         time: Utc(SystemTime::now()),
         stream_time: StreamTime::from_secs(number as f64),
         subject: None,
-    }
+    })
 }
 
-fn track_event(number: u64, track: u64, kind: EventKind) -> Event {
+fn track_event(number: u64, track: u64, kind: EventKind) -> EventRecord {
     let bbox = BBox { x1: 1.0, y1: 2.0, x2: 3.0, y2: 4.0 };
     let subject = Subject { track, label: "person".into(), score: 0.5, bbox, stationary: false };
-    Event { kind, subject: Some(subject), ..event(number) }
+    Event { kind, subject: Some(subject), ..event(number).event }.into()
 }
 
 fn send(delivery: &Delivery, numbers: std::ops::Range<u64>) {

@@ -4,6 +4,7 @@ mod accept;
 mod camera_faults;
 mod config;
 mod console;
+mod counting;
 mod delivery;
 mod detector;
 mod doctor;

@@ -32,17 +32,19 @@ fn rechecks_and_tiles_are_no_motion_so_a_quiet_camera_is_scanned_once_a_minute()
         let mut rig = Rig::new(&config(json!({})), true);
         rig.size = size;
         rig.play(1000, |_| vec![person(100.0)]);
-        // The look that confirms the person counts as activity.
-        assert_eq!(scan_seconds(&rig), [0, 10, 70, 130, 190], "{size}");
+        // The looks that confirm the person count as activity.
+        let scans: Vec<_> = scan_seconds(&rig).into_iter().filter(|&second| second > 5).collect();
+        assert!(scans.len() == 3 && scans.windows(2).all(|pair| pair[1] - pair[0] == 60), "{size}: {scans:?}");
         assert!(rig.messages[60..].iter().any(|message| message.examined == Examined::Regions));
     }
 }
 
 #[test]
-fn a_busy_camera_is_scanned_every_ten_seconds() {
+fn a_busy_camera_whose_crops_agree_is_scanned_every_ten_seconds() {
     let mut rig = Rig::new(&config(json!({})), true);
-    rig.play(160, |frame| vec![person(40.0 + 8.0 * (frame % 60).abs_diff(30) as f32)]);
-    assert_eq!(scan_seconds(&rig), [0, 10, 20, 30]);
+    rig.play(300, |frame| vec![person(40.0 + 8.0 * (frame % 60).abs_diff(30) as f32)]);
+    let scans: Vec<_> = scan_seconds(&rig).into_iter().filter(|&second| second > 15).collect();
+    assert!(scans.len() >= 4 && scans.windows(2).all(|pair| pair[1] - pair[0] == 10), "{scans:?}");
 }
 
 #[test]
@@ -67,7 +69,7 @@ fn a_model_that_cannot_be_packed_turns_regions_into_frame_for_every_purpose() {
     let mut rig = Rig::new(&config(json!({"gate": "regions"})), true);
     for (id, packable, mode) in [(1, false, Mode::Frame), (2, true, Mode::Regions)] {
         rig.step(Input::Place(Placement { model: Some(model(id, packable)), admitted: 1.0, tier_load: 1.0 }));
-        rig.play(5, |frame| vec![person(100.0 + 5.0 * frame as f32)]);
+        rig.play(8, |frame| vec![person(90.0 + 5.0 * frame as f32)]);
         rig.send(&[person(130.0)]);
         let (status, work) = (rig.analysis.status(), &rig.open[0].work);
         assert_eq!((status.gate, status.thrifty, work.shape_recurs), (mode, packable, !packable));

@@ -15,11 +15,10 @@ use crate::types::{
     Utc,
 };
 
-pub const PERIOD: Duration = Duration::from_millis(200);
-
 /// Bright boxes on a dark ground.
 struct Drawing {
     size: Size,
+    stage: Stage,
     luma: Vec<u8>,
     chroma: Vec<u8>,
 }
@@ -32,22 +31,48 @@ impl Pixels for Drawing {
     }
 }
 
-fn draw(size: Size, people: &[BBox]) -> Arc<Drawing> {
-    let mut luma = vec![60; size.area()];
-    for area in people.iter().map(|person| Rect::around(*person, size)) {
-        for y in area.y..area.bottom() {
-            luma[(y * size.width + area.x) as usize..][..area.width as usize].fill(200);
+/// What the camera looks at, apart from the objects.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Stage {
+    /// The brightness of the ground and of objects.
+    pub levels: (u8, u8),
+    /// With this, the ground has a pattern, and the camera is turned by so many pixels right and down.
+    pub pan: Option<(i32, i32)>,
+}
+
+fn draw(size: Size, stage: Stage, people: &[BBox]) -> Arc<Drawing> {
+    let mut luma = vec![stage.levels.0; size.area()];
+    if let Some((right, down)) = stage.pan {
+        for (index, level) in luma.iter_mut().enumerate() {
+            let (x, y) = (index as i32 % size.width as i32 + right, index as i32 / size.width as i32 + down);
+            let tile = (x.div_euclid(10) * 1009 + y.div_euclid(10)) as u32;
+            *level += (tile.wrapping_mul(2_654_435_761).rotate_left(9).wrapping_mul(2_654_435_761) >> 26) as u8;
         }
     }
-    Arc::new(Drawing { size, luma, chroma: vec![128; size.area() / 2] })
+    for area in in_view(people, size).map(|person| Rect::around(person, size)) {
+        for y in area.y..area.bottom() {
+            luma[(y * size.width + area.x) as usize..][..area.width as usize].fill(stage.levels.1);
+        }
+    }
+    Arc::new(Drawing { size, stage, luma, chroma: vec![128; size.area() / 2] })
 }
+
+/// The visible parts of the objects that are at least a third in the picture.
+fn in_view(objects: &[BBox], size: Size) -> impl Iterator<Item = BBox> {
+    let frame = Rect::whole(size).bbox();
+    objects.iter().filter(move |bbox| bbox.share_inside(frame) > 0.33).map(move |bbox| bbox.intersection(frame))
+}
+
+/// The classes and scores that a model gives an object which is wholly in a region.
+pub type Detector = Box<dyn Fn(&Region, BBox) -> Vec<(u16, f32)>>;
 
 pub fn person(x: f32) -> BBox {
     BBox::from_centre(x, 120.0, 20.0, 50.0)
 }
 
 pub fn model(id: u64, packable: bool) -> Arc<ModelTraits> {
-    let (labels, canvas) = (vec!["person".into(), "car".into()], Canvas { fixed: None, stretch: false, packable });
+    let (labels, canvas) =
+        (vec!["person".into(), "car".into(), "truck".into()], Canvas { fixed: None, stretch: false, packable });
     Arc::new(ModelTraits { id: ModelId(id), name: format!("model {id}").into(), labels, canvas, needs_nms: true })
 }
 
@@ -64,6 +89,11 @@ pub struct OpenWork {
 pub struct Rig {
     pub analysis: Analysis,
     pub size: Size,
+    pub stage: Stage,
+    pub detector: Detector,
+    pub period: Duration,
+    /// What the model has been shown so far.
+    pub pixels: usize,
     pub frames_sent: u64,
     pub open: Vec<OpenWork>,
     pub events: Vec<Occurrence>,
@@ -80,6 +110,10 @@ impl Rig {
         let mut rig = Self {
             analysis: Analysis::new(CameraId(0), "yard".into(), config, Pacing::Live, 0),
             size: Size::new(320, 240),
+            stage: Stage { levels: (60, 200), pan: None },
+            detector: Box::new(|_, _| vec![(0, 0.9)]),
+            period: Duration::from_millis(200),
+            pixels: 0,
             frames_sent: 0,
             open: Vec::new(),
             events: Vec::new(),
@@ -117,16 +151,18 @@ impl Rig {
 
     /// Moves the clock on by a period, and sends a frame.
     pub fn send(&mut self, people: &[BBox]) {
-        if people != self.people || self.drawing.as_ref().is_none_or(|drawing| drawing.size != self.size) {
+        if people != self.people
+            || self.drawing.as_ref().is_none_or(|drawing| drawing.size != self.size || drawing.stage != self.stage)
+        {
             self.people = people.to_vec();
-            self.drawing = Some(draw(self.size, people));
+            self.drawing = Some(draw(self.size, self.stage, people));
         }
-        self.now += PERIOD;
+        self.now += self.period;
         let frame = Frame {
             pixels: self.drawing.clone().unwrap(),
             index: self.frames_sent,
             epoch: 0,
-            stream_time: StreamTime(PERIOD * self.frames_sent as u32),
+            stream_time: StreamTime(self.period * self.frames_sent as u32),
             arrived: self.now,
             time: Utc(SystemTime::UNIX_EPOCH),
         };
@@ -139,13 +175,17 @@ impl Rig {
         Arc::strong_count(self.drawing.as_ref().unwrap()) - 1 - self.open.len()
     }
 
-    /// Answers as a model would that finds everyone who is wholly in a region.
     pub fn answer(&mut self, OpenWork { work, people }: OpenWork) {
         let found_in = |region: &Region| {
-            let inside = people.iter().filter(|person| person.share_inside(region.source.bbox()) > 0.99);
-            Findings::Boxes(inside.map(|&bbox| Detection { class: 0, score: 0.9, bbox }).collect())
+            let inside =
+                in_view(&people, work.frame.size()).filter(|person| person.share_inside(region.source.bbox()) > 0.99);
+            let boxes = |bbox| {
+                (self.detector)(region, bbox).into_iter().map(move |(class, score)| Detection { class, score, bbox })
+            };
+            Findings::Boxes(inside.flat_map(boxes).collect())
         };
         let findings = work.regions.iter().map(found_in).collect();
+        self.pixels += work.regions.iter().map(|region| region.size.area()).sum::<usize>();
         self.step(Input::Answered { purpose: work.purpose, findings, took: Duration::from_millis(10) });
     }
 
@@ -153,6 +193,11 @@ impl Rig {
         while let Some(open) = self.open.pop() {
             self.answer(open);
         }
+    }
+
+    /// The events of a type, such as `line.cross`.
+    pub fn events_of(&self, kind: &str) -> Vec<&Occurrence> {
+        self.events.iter().filter(|event| serde_json::json!(event.kind)["type"] == kind).collect()
     }
 
     /// Sends so many frames, and answers each at once.

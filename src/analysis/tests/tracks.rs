@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use proptest::prelude::*;
 use serde_json::json;
 
-use crate::analysis::tracking::Tracking;
+use crate::analysis::tracking::{TrackEvent, Tracking};
 use crate::config::CameraConfig;
-use crate::track::{Change, Observation};
+use crate::track::Observation;
 use crate::types::{BBox, Chroma, Colour, EndReason, EventKind, Matrix, Picture, Plane, Size, StreamTime};
 
 static GREY: [u8; 320 * 240] = [128; 320 * 240];
@@ -30,7 +30,7 @@ fn seen(label: &str, score: f32, x: f32) -> Observation {
 }
 
 /// Plays frames at 5 fps. `None` is a skipped frame.
-fn play(frames: impl Iterator<Item = Option<Vec<Observation>>>) -> Vec<Change> {
+fn play(frames: impl Iterator<Item = Option<Vec<Observation>>>) -> Vec<TrackEvent> {
     let (mut tracking, mut ids, config) = (Tracking::default(), 1.., config(0.9));
     let events = frames.enumerate().flat_map(|(index, frame)| {
         tracking.update(
@@ -50,7 +50,7 @@ fn boxes_that_never_overlap_are_one_track_and_the_label_is_voted_on() {
     let frames =
         (0..10).map(|step| Some(vec![seen(if step == 5 { "truck" } else { "car" }, 0.8, 15.0 + 30.0 * step as f32)]));
     let events = play(frames.chain((0..20).map(|_| Some(Vec::new()))));
-    let kinds: Vec<_> = events.iter().map(|(kind, subject)| (kind.clone(), &*subject.label)).collect();
+    let kinds: Vec<_> = events.iter().map(|TrackEvent { kind, subject, .. }| (kind.clone(), &*subject.label)).collect();
     assert_eq!(kinds, [(EventKind::ObjectStart, "car"), (EventKind::ObjectEnd { reason: EndReason::Left }, "car")]);
 }
 
@@ -64,7 +64,8 @@ fn a_still_object_outlasts_skips_weak_scores_and_a_brief_occlusion_but_one_sight
         _ => Some(Vec::new()),
     });
     let events = play(frames);
-    let kinds: Vec<_> = events.iter().map(|(kind, subject)| (kind.clone(), subject.stationary)).collect();
+    let kinds: Vec<_> =
+        events.iter().map(|TrackEvent { kind, subject, .. }| (kind.clone(), subject.stationary)).collect();
     assert_eq!(kinds, [(EventKind::ObjectStart, false), (EventKind::ObjectUpdate, true)]);
 }
 
@@ -92,7 +93,7 @@ proptest! {
             }).collect();
             boxes.sort_by(|a, b| b.score.total_cmp(&a.score));
             events.extend(match action {
-                0 => tracking.end(EndReason::CameraOffline, |_| true),
+                0 => tracking.end(EndReason::CameraOffline),
                 1 => {
                     settings = config(0.2 + pause / 2.0);
                     tracking.configure(&settings)
@@ -103,9 +104,9 @@ proptest! {
                 }
             });
         }
-        events.extend(tracking.end(EndReason::Shutdown, |_| true));
+        events.extend(tracking.end(EndReason::Shutdown));
         let (mut open, mut ever, mut inside, mut totals) = (BTreeSet::new(), BTreeSet::new(), BTreeSet::new(), BTreeMap::new());
-        for (kind, subject) in events {
+        for TrackEvent { kind, subject, .. } in events {
             let track = subject.track;
             prop_assert_eq!(open.contains(&track), kind != EventKind::ObjectStart);
             match kind {

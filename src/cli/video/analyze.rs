@@ -14,7 +14,7 @@ use crate::cli::process::{self, Signal};
 use crate::config::{CameraConfig, Config, ConfigError, Overrides};
 use crate::engine::{Analyzer, FrameReport, Output};
 use crate::ingest::{Facts, Listener, Player, Source, Stop};
-use crate::types::{Event, Frame};
+use crate::types::{Event, EventRecord, Frame};
 
 #[derive(clap::Args)]
 pub struct AnalyzeArgs {
@@ -85,6 +85,10 @@ impl Output for ResultWriter {
     }
 
     fn event(&self, event: &Event) {
+        self.record(&event.clone().into());
+    }
+
+    fn record(&self, event: &EventRecord) {
         if self.events {
             self.print(event);
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use crate::cli::output;
-use crate::config::{Config, Overrides, Shard};
+use crate::config::{CameraShapes, Config, Overrides, Shard};
 use crate::ingest::Source;
 use crate::model::is_path;
 use crate::table::counted;
@@ -36,14 +36,25 @@ fn named_files(config: &Config) -> BTreeSet<&Path> {
     models.map(Path::new).chain(recordings).chain(cameras().filter_map(|camera| camera.ca_file.as_deref())).collect()
 }
 
+fn shape_warnings(config: &Config) -> Vec<String> {
+    let of_camera = |(name, camera)| {
+        CameraShapes::of(camera).warnings().into_iter().map(move |warning| format!("camera {name}: {warning}"))
+    };
+    config.cameras.iter().flat_map(of_camera).collect()
+}
+
 pub fn run(args: CheckArgs) -> anyhow::Result<()> {
     let path = super::run::config_path(args.config)?;
     let loaded = Config::load(&path, &Overrides { shard: args.shard, ..Overrides::default() });
+    let warnings = loaded.as_ref().map(shape_warnings).unwrap_or_default();
     if args.json && !args.print {
         let problems = loaded.as_ref().err().map_or(&[][..], |error| &error.problems);
-        output::print(serde_json::json!({ "valid": loaded.is_ok(), "problems": problems }))?;
+        output::print(serde_json::json!({ "valid": loaded.is_ok(), "problems": problems, "warnings": warnings }))?;
     }
     let config = loaded?;
+    for warning in warnings {
+        tracing::warn!("{warning}");
+    }
     // Not errors: a file may be checked on another machine than the one that runs it.
     for path in named_files(&config).into_iter().filter(|path| !path.exists()) {
         tracing::warn!("{} does not exist on this machine", path.display());

@@ -12,7 +12,7 @@ use super::totals::LineKey;
 use super::writer::OutboxWriter;
 use crate::deliver::status::OutboxStatus;
 use crate::deliver::wait::wait_until;
-use crate::types::{Crossings, Event, Name};
+use crate::types::{Crossings, EventRecord, Name};
 
 pub struct Outbox {
     folder: PathBuf,
@@ -58,7 +58,7 @@ impl Outbox {
     }
 
     /// An event that is not for the sinks only counts towards its line's totals.
-    pub fn push(&self, event: Event, is_for_sinks: bool) {
+    pub fn push(&self, event: EventRecord, is_for_sinks: bool) {
         let mut state = self.mailbox.state.lock();
         if state.inbox.events.len() >= IN_MEMORY || state.closing {
             state.inbox.overflow += 1;

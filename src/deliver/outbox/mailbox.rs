@@ -11,7 +11,7 @@ use super::totals::{LineKey, TotalsByLine};
 use super::tracks::OpenTracks;
 use crate::deliver::settings::OutboxSettings;
 use crate::deliver::status::OutboxStatus;
-use crate::types::{Event, Name};
+use crate::types::{EventRecord, Name};
 
 /// The most events that wait for the writer, and the most that it keeps while the disk fails.
 pub const IN_MEMORY: usize = 50_000;
@@ -68,7 +68,7 @@ pub struct Inbox {
 }
 
 pub struct PushedEvent {
-    pub event: Event,
+    pub event: EventRecord,
     /// Otherwise it only counts towards its line's totals.
     pub is_for_sinks: bool,
 }

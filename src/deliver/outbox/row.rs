@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 use crate::deliver::json::to_json;
-use crate::types::{Event, Name};
+use crate::types::{EventRecord, Name};
 
 /// An event's place in line. The default stands for "where the sink's cursor is".
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -25,7 +25,7 @@ pub struct Row {
 
 impl Row {
     /// It gets its position when it is appended.
-    pub(super) fn new(event: &Event) -> Self {
+    pub(super) fn new(event: &EventRecord) -> Self {
         Self {
             position: Position::default(),
             id: event.id.clone(),

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::types::{BBox, EndReason, Event, EventKind, Name, SCHEMA, StreamTime, Subject, Utc};
+use crate::types::{BBox, EndReason, Event, EventKind, EventRecord, Name, SCHEMA, StreamTime, Subject, Utc};
 
 /// Camera and track id.
 pub type TrackKey = (Name, u64);
@@ -19,6 +19,8 @@ pub struct OpenTrack {
     score: f32,
     corners: [f32; 4],
     stationary: bool,
+    #[serde(default)]
+    initial: bool,
     seen: Duration,
     /// The stream time at which it entered each zone that it is in.
     zones: BTreeMap<Name, Duration>,
@@ -32,7 +34,7 @@ pub struct Tracks {
 }
 
 impl Tracks {
-    pub fn observe(&mut self, event: &Event) {
+    pub fn observe(&mut self, event: &EventRecord) {
         let Some(subject) = &event.subject else { return };
         self.highest = self.highest.max(subject.track);
         let key = (event.camera.clone(), subject.track);
@@ -50,8 +52,8 @@ impl Tracks {
                 _ => {}
             }
             let Subject { label, score, stationary, .. } = subject.clone();
-            *track =
-                OpenTrack { label, score, corners: [x1, y1, x2, y2], stationary, seen: event.stream_time.0, zones };
+            let (corners, seen) = ([x1, y1, x2, y2], event.stream_time.0);
+            *track = OpenTrack { label, score, corners, stationary, initial: event.initial, seen, zones };
         }
         self.unsaved.insert(key);
     }
@@ -77,7 +79,7 @@ impl Tracks {
     }
 
     /// The events that end the tracks found in a file. The next save replaces those with the tracks open now.
-    pub fn end_abandoned(&mut self, abandoned: &OpenTracks, now: Utc) -> Vec<Event> {
+    pub fn end_abandoned(&mut self, abandoned: &OpenTracks, now: Utc) -> Vec<EventRecord> {
         self.unsaved.extend(abandoned.keys().chain(self.open.keys()).cloned());
         let mut occupancy = BTreeMap::<_, u32>::new();
         let mut last_seen = BTreeMap::<_, Duration>::new();
@@ -100,7 +102,7 @@ impl Tracks {
             let OpenTrack { score, stationary, corners: [x1, y1, x2, y2], .. } = *track;
             let subject =
                 Subject { track: *id, label: track.label.clone(), score, bbox: BBox { x1, y1, x2, y2 }, stationary };
-            events.extend(exits.chain([EventKind::ObjectEnd { reason: EndReason::Shutdown }]).map(|kind| Event {
+            let ends = exits.chain([EventKind::ObjectEnd { reason: EndReason::Shutdown }]).map(|kind| Event {
                 schema: SCHEMA,
                 id: ulid::Ulid::from_datetime(now.0).to_string(),
                 kind,
@@ -108,7 +110,8 @@ impl Tracks {
                 time: now,
                 stream_time: StreamTime(ended),
                 subject: Some(subject.clone()),
-            }));
+            });
+            events.extend(ends.map(|event| EventRecord { event, initial: track.initial }));
         }
         events
     }

@@ -11,7 +11,7 @@ use crate::config::{Config, TierConfig};
 use crate::infer::task::{Classes, Query};
 use crate::model::Device;
 use crate::pipeline::{LoadedModel, LosslessRun, Patch, Route, Worker, pin};
-use crate::prepare::{Mode, Region};
+use crate::prepare::Region;
 use crate::resources::CpuClock;
 use crate::schedule::ModelId;
 use crate::threads::{join, spawn_scoped};
@@ -133,10 +133,9 @@ pub fn replay(config: &Config, tier: &TierConfig, footage: &[Footage], length: D
         fastrand::Rng::with_seed(0).shuffle(&mut frames);
         let (all, mut worker) = (batches(frames.iter(), detector), Worker::default());
         let canvas_pixels: f64 = all.iter().map(|batch| arrange(&mut worker, detector, batch)).sum();
-        let in_regions = |camera: &&Footage| camera.config.gate.effective(detector.traits.canvas) == Mode::Regions;
-        let shapes_recur = !cameras.iter().any(in_regions);
-        for patch in frames.iter().flatten().filter(|_| shapes_recur) {
-            let canvas = detector.packer.canvas_for(patch.size);
+        for camera in cameras {
+            let whole = Region::whole(camera.picture, camera.config.size, detector.traits.canvas);
+            let canvas = detector.packer.canvas_for(whole.size);
             if detector.claim_specialising(canvas) {
                 detector.specialise(canvas);
             }

@@ -64,6 +64,28 @@ function tally({ total, zones, lines }) {
   return facts(rows);
 }
 
+/** @type {Record<string, string>} */
+const WHY_WHOLE_FRAMES = {
+  learning: "until crops have been checked",
+  disagreement: "because crops miss objects here",
+  faint: "because the model is unsure of many objects here",
+  busy: "because too much moves for crops",
+  model: "because the model cannot take crops",
+};
+
+/** @param {CameraStatus} camera @returns {[string, string][]} */
+function gateFacts({ gate, gate_audit: { saving, agreement, compared, whole_frames } }) {
+  /** @param {number} share */
+  const percent = (share) => `${Math.round(Math.max(share, 0) * 100)}%`;
+  const modes = { off: "Off", frame: "Whole frames with motion", regions: "Crops" };
+  const unmeasured = gate === "regions" || whole_frames === "learning" ? "Not measured yet" : "Whole frames are used";
+  return [
+    ["Gate", whole_frames ? `Whole frames, ${WHY_WHOLE_FRAMES[whole_frames]}` : modes[gate]],
+    ["Saving", `${percent(saving)} of the detector's work`],
+    ["Agreement", agreement === null ? unmeasured : `${percent(agreement)} with whole frames, ${compared} objects compared`],
+  ];
+}
+
 /** @param {CameraStatus} camera */
 function details(camera) {
   const { p50_ms, p99_ms } = camera.latency;
@@ -75,6 +97,7 @@ function details(camera) {
     ["Decoder", camera.stream.decoder],
     ["Rate", `${camera.fps} fps${lowered}`],
     ["Model", camera.model && `${camera.model} on ${camera.tier}`],
+    ...gateFacts(camera),
     ["Frames", `${camera.examined} examined, ${camera.skipped} skipped`],
     ["Dropped", drops.join(", ") || "none"],
     ["Latency", p50_ms !== null && `${Math.round(p50_ms)} ms, p99 ${Math.round(p99_ms ?? 0)} ms`],

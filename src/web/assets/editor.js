@@ -13,11 +13,13 @@ const CHECK_DELAY_MS = 250;
 
 /** @type {Record<import("./draft.js").Kind, string>} */
 const MEANINGS = {
-  zone: "An object is inside when the bottom centre of its box is.",
+  zone: "An object is inside when the chosen point of its box is.",
   line: "The arrow points forward.",
   motion_mask: "Motion here does not wake the detector.",
   object_mask: "Objects that stand here are ignored.",
 };
+
+const ANCHORS = { bottom: "Bottom, where it stands", center: "Centre", top: "Top" };
 
 /** By camera, so that a look at another page loses nothing. @type {Map<string, Draft>} */
 const drafts = new Map();
@@ -51,10 +53,18 @@ function fields(draft, item, changed) {
     });
     return h("label", {}, text, input);
   };
+  const options = Object.entries(ANCHORS).map(([value, text]) => h("option", { value, selected: value === item.anchor }, text));
+  const anchor = h("select", { name: "anchor" }, ...options);
+  anchor.addEventListener("change", () => {
+    draft.remember();
+    item.anchor = anchor.value;
+    changed();
+  });
   return [
     h("p", { class: "muted" }, MEANINGS[item.kind]),
     isNamed(item) && field("name", "Name", ""),
     isNamed(item) && field("labels", "Labels", "All, or such as person, car"),
+    isNamed(item) && h("label", {}, "Point of the box that counts", anchor),
     item.kind === "zone" && field("dwell", "Report a stay after", "Never, or such as 30s"),
   ];
 }
@@ -64,6 +74,7 @@ function workbench(camera, stage, draft, file, reload) {
   const [tools, list, actions] = [h("div", { class: "row" }), h("div", { class: "shapes" }), h("div", { class: "row" })];
   const [form, hint] = [h("div", { class: "stack" }), h("p", { id: "hint", class: "muted" })];
   const problem = h("p", { class: "notice bad", role: "alert", hidden: true });
+  const warning = h("p", { class: "notice", role: "note", hidden: true });
   const outcome = h("span", { class: "muted", role: "status" });
   const toml = h("pre", { tabindex: 0, "aria-label": "TOML" });
   const sketch = new Sketch(stage, draft, update);
@@ -77,6 +88,7 @@ function workbench(camera, stage, draft, file, reload) {
       const body = { shapes: draft.shapes() };
       const answer = await (await request(cameraPath(camera, "shapes/check"), { method: "POST", body })).json();
       if (asked !== checked) return;
+      say(warning, answer.warnings.map((/** @type {string} */ text) => `${sentence(text)}.`).join(" "));
       toml.textContent = answer.toml || "# Nothing is drawn yet.";
       say(problem, draft.problem());
     } catch (error) {
@@ -158,7 +170,7 @@ function workbench(camera, stage, draft, file, reload) {
   const readOnly = file.read_only && h("p", { class: "notice" }, `${sentence(file.read_only)}.`);
   return [
     h("div", { class: "stack" }, tools, h("div", { class: "well large" }, stage.element), hint),
-    h("div", { class: "stack" }, card("Shapes", list, form), card("In the config file", problem, actions, readOnly, toml)),
+    h("div", { class: "stack" }, card("Shapes", list, form), card("In the config file", problem, warning, actions, readOnly, toml)),
   ];
 }
 

@@ -11,11 +11,11 @@ const SNAPSHOT_RETRY_MS = 1500;
 const TYPES = "object object.start object.update object.end zone zone.enter zone.dwell zone.exit line.cross camera".split(" ");
 
 /** @param {NodeEvent} event */
-function inWords({ type, label = "", zone, line, direction, reason, stationary, dwell_seconds = 0 }) {
+function inWords({ type, label = "", zone, line, direction, reason, stationary, initial, dwell_seconds = 0 }) {
   const [who, stay] = [sentence(label), `${Math.round(dwell_seconds)}\u00a0s`];
   /** @type {Record<string, string>} */
   const words = {
-    "object.start": `${who} appeared`,
+    "object.start": `${who} ${initial ? "was already there" : "appeared"}`,
     "object.update": `${who} is ${stationary ? "stationary" : "moving"}`,
     "object.end": `${who} is gone (${reason?.replaceAll("_", " ")})`,
     "zone.enter": `${who} entered ${zone}`,
@@ -25,6 +25,7 @@ function inWords({ type, label = "", zone, line, direction, reason, stationary, 
     "camera.online": "Camera online",
     "camera.offline": `Camera offline: ${reason}`,
     "camera.frozen": "The picture is frozen",
+    "camera.moved": "The camera moved",
   };
   return words[type] ?? type;
 }

@@ -4,8 +4,8 @@ type Point = [number, number];
 type Box = [number, number, number, number];
 
 interface Shapes {
-  zones: Record<string, { points: Point[]; dwell?: string | null; labels?: string[] | null }>;
-  lines: Record<string, { points: Point[]; labels?: string[] | null }>;
+  zones: Record<string, { points: Point[]; dwell?: string | null; labels?: string[] | null; anchor?: string | null }>;
+  lines: Record<string, { points: Point[]; labels?: string[] | null; anchor?: string | null }>;
   motion_masks: Point[][];
   object_masks: Point[][];
 }
@@ -56,6 +56,7 @@ interface NodeEvent {
   track?: number;
   label?: string;
   stationary?: boolean;
+  initial?: boolean;
   zone?: string;
   line?: string;
   direction?: string;
@@ -78,6 +79,8 @@ interface CameraStatus {
   stream: { codec: string; decoder: string };
   fps: number;
   admitted_fps: number;
+  gate: "off" | "frame" | "regions";
+  gate_audit: { saving: number; agreement: number | null; compared: number; whole_frames: string | null };
   tier: string | null;
   model: string | null;
   examined: number;

@@ -35,7 +35,7 @@ impl Drop for Node {
 }
 
 /// Event n is about track n, so `highest_track` tells what was committed. Two in three leave their track open.
-fn numbered(number: u64) -> Event {
+fn numbered(number: u64) -> EventRecord {
     match number % 3 {
         0 => track_event(number, number, EventKind::ObjectEnd { reason: EndReason::Left }),
         _ => track_event(number, number, EventKind::ObjectStart),
