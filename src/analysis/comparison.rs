@@ -14,9 +14,12 @@ pub(super) struct TwoLooks<'a> {
     pub hints: &'a [Hint],
 }
 
-/// The most that an object disagrees if the other look has a box for it. A score that falls shows that harder
-/// objects would be lost, unless it stays clear.
-const LOWER_SCORE: f32 = 0.5;
+/// The most that a lower score disagrees: if it is too weak to begin a track that is needed, and otherwise. A score
+/// that falls loses nothing yet, but shows that harder objects would be lost, unless it stays clear.
+const WEAK_SCORE: f32 = 0.7;
+const LOWER_SCORE: f32 = 0.12;
+/// A track bridges a miss, but an object that has none yet is found late or never.
+const UNTRACKED: f32 = 1.5;
 const CLEAR_SCORE: f32 = 0.7;
 const SAME_OBJECT: f32 = 0.5;
 
@@ -47,11 +50,15 @@ impl TwoLooks<'_> {
     }
 
     fn judge(&self, seen: &Observation, others: &[Observation]) -> Comparison {
+        let is_tracked = self.hints.iter().any(|hint| hint.confirmed && hint.expected.iou(seen.bbox) > 0.3);
         // Scores waver by a tenth or so between any two looks, and a weak box still keeps a track going.
         let disagreement = match partner(seen, others) {
-            Some(partner) => LOWER_SCORE * ((seen.score.min(CLEAR_SCORE) - partner.score - 0.1) / 0.3).clamp(0.0, 1.0),
+            Some(partner) => {
+                let most = if partner.confident || is_tracked { LOWER_SCORE } else { WEAK_SCORE };
+                most * ((seen.score.min(CLEAR_SCORE) - partner.score - 0.1) / 0.3).clamp(0.0, 1.0)
+            }
             // An object that only just passes in one look may well fail in another.
-            None => ((seen.score - 0.2) / 0.3).clamp(0.3, 1.0),
+            None => ((seen.score - 0.2) / 0.3).clamp(0.3, 1.0) * if is_tracked { 1.0 } else { UNTRACKED },
         };
         Comparison { label: seen.label.clone(), bbox: seen.bbox, disagreement }
     }

@@ -6,16 +6,17 @@ use crate::types::{BBox, Name, Point, Size, label_family};
 
 /// A record is a mean over about this many objects.
 const MEMORY: f32 = 60.0;
-/// The mean disagreement that earns trust, and that keeps it. Tracks bridge about half of these misses.
-const EARNS_TRUST: f32 = 0.07;
-const KEEPS_TRUST: f32 = 0.1;
+/// The mean disagreement that earns trust, that keeps it, and that wins it back after a bad spell.
+const EARNS_TRUST: f32 = 0.045;
+const KEEPS_TRUST: f32 = 0.11;
+const REGAINS_TRUST: f32 = 0.08;
 /// A record is judged as if this many more objects had disagreed, so ten must agree before it earns trust.
-const FEARED: f32 = 0.7;
-const FIRST_CARE: f32 = 0.1;
+const FEARED: f32 = 0.45;
+const FIRST_CARE: f32 = 0.05;
 /// What a full disagreement adds to the care at its place, and what every comparison takes away. They balance at one
-/// disagreement in thirty.
+/// disagreement in twenty. A slight one is mostly noise, and counts by its square.
 const CARE_RISE: f32 = 0.6;
-const CARE_FALL: f32 = 0.02;
+const CARE_FALL: f32 = 0.03;
 /// The share of a change in care that the class gets in the rest of the picture.
 const CARE_ELSEWHERE: f32 = 0.3;
 /// A record that has not earned trust with this many objects is refused it.
@@ -28,7 +29,7 @@ const SIDE: usize = 4;
 pub struct Comparison {
     pub label: Name,
     pub bbox: BBox,
-    /// From 0 for the same to 1 for an object that the crops plainly missed or invented.
+    /// From 0 for the same to 1 or more for an object that the crops plainly missed or invented.
     pub disagreement: f32,
 }
 
@@ -49,6 +50,7 @@ struct Record {
     /// Their mean.
     disagreement: f32,
     trust: Trust,
+    was_trusted: bool,
 }
 
 impl Record {
@@ -58,7 +60,11 @@ impl Record {
     }
 
     fn judge(&mut self) {
-        let limit = if self.trust == Trust::Earned { KEEPS_TRUST } else { EARNS_TRUST };
+        let limit = match self.trust {
+            Trust::Earned => KEEPS_TRUST,
+            _ if self.was_trusted => REGAINS_TRUST,
+            _ => EARNS_TRUST,
+        };
         let feared = self.disagreement + FEARED / (self.weight + 1.0);
         self.trust = if feared <= limit {
             Trust::Earned
@@ -67,6 +73,7 @@ impl Record {
         } else {
             Trust::Unknown
         };
+        self.was_trusted |= self.trust == Trust::Earned;
     }
 }
 
@@ -97,7 +104,7 @@ impl Audit {
             let class = self.classes.entry(label_family(label).into()).or_insert_with(new);
             class.record.add(*disagreement, 1.0);
             self.all.add(*disagreement, 1.0);
-            let step = CARE_RISE * disagreement - CARE_FALL;
+            let step = CARE_RISE * disagreement.min(1.0).powi(2) - CARE_FALL;
             let (row, column) = cell(bbox.centre(), picture);
             for (index, care) in class.care.as_flattened_mut().iter_mut().enumerate() {
                 let share = if index == row * SIDE + column { 1.0 } else { CARE_ELSEWHERE };
@@ -115,7 +122,7 @@ impl Audit {
 
     /// The recent share of objects on which crops and whole frames agree.
     pub fn agreement(&self) -> Option<f32> {
-        (self.compared > 0).then_some(1.0 - self.all.disagreement)
+        (self.compared > 0).then_some((1.0 - self.all.disagreement).max(0.0))
     }
 
     /// Without a label, it is for motion that may be anything.

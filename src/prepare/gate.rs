@@ -19,7 +19,7 @@ use crate::types::{Examined, Frame, Picture, Polygon, Size, StreamTime};
 /// After a dropped frame, a gate that is still learning makes do with crops for this long.
 const LEARNING_PAUSE: Duration = Duration::from_secs(2);
 /// Below this agreement, crops are checked every few seconds.
-const GOOD_AGREEMENT: f32 = 0.95;
+const GOOD_AGREEMENT: f32 = 0.93;
 /// The status names a reason for whole frames when it holds for most of about this many examined frames.
 const STATUS_FRAMES: f32 = 5.0;
 

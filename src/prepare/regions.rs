@@ -23,8 +23,9 @@ const THRIFT: f32 = 0.85;
 const THRIFTY_CARE: f32 = 0.3;
 /// The least care in a picture so large that a scan misses too much to show what crops need.
 const UNAUDITED_CARE: f32 = 0.3;
-/// What is added to that for a track that is being lost. A half-hidden object is known by its surroundings.
-const SLIPPING_CARE: f32 = 0.55;
+/// The least for a track that is being lost, and for one in such a picture. A half-hidden object is known by its surroundings.
+const SLIPPING_CARE: f32 = 0.25;
+const UNAUDITED_SLIPPING_CARE: f32 = 0.85;
 
 pub(super) struct Situation<'a> {
     pub hints: &'a [Hint],
@@ -153,8 +154,12 @@ impl Regions {
         if situation.thrifty {
             return Generosity { caution: 0.0, care: care.min(THRIFTY_CARE) };
         }
-        let unaudited = if situation.whole.scale() < SHARP_ENOUGH { UNAUDITED_CARE } else { 0.0 };
-        let least = unaudited + if is_slipping { SLIPPING_CARE } else { 0.0 };
+        let least = match (situation.whole.scale() < SHARP_ENOUGH, is_slipping) {
+            (true, true) => UNAUDITED_SLIPPING_CARE,
+            (true, false) => UNAUDITED_CARE,
+            (false, true) => SLIPPING_CARE,
+            (false, false) => 0.0,
+        };
         Generosity { caution: ((0.75 - self.ease) / 0.25).clamp(0.0, 1.0), care: care.max(least) }
     }
 

@@ -16,7 +16,7 @@ const PUT_OFF: u32 = 3;
 pub(super) struct ScanTimer {
     last: Option<StreamTime>,
     moved_since: bool,
-    /// Doubles with each scan, up to the usual interval.
+    /// Triples with each scan, up to the usual interval.
     audit_interval: Duration,
     /// The share by which the interval after a forced scan is shortened, so that cameras do not scan together.
     stagger: f32,
@@ -59,7 +59,7 @@ impl ScanTimer {
         self.put_off = thrifty;
         self.staggering = self.last.replace(now).is_none() || light_switched;
         self.moved_since = light_switched;
-        self.audit_interval = (self.audit_interval * 2).min(REGIONS_INTERVAL);
+        self.audit_interval = (self.audit_interval * 3).min(REGIONS_INTERVAL);
     }
 
     /// `configured` is the camera's `scan_interval`.
