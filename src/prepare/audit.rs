@@ -10,11 +10,11 @@ const MEMORY: f32 = 60.0;
 const EARNS_TRUST: f32 = 0.045;
 const KEEPS_TRUST: f32 = 0.11;
 const REGAINS_TRUST: f32 = 0.08;
-/// A record is judged as if this many more objects had disagreed, so ten must agree before it earns trust.
+/// A record is judged as if this many more objects had disagreed, so about ten must agree before it earns trust.
 const FEARED: f32 = 0.45;
 const FIRST_CARE: f32 = 0.05;
 /// What a full disagreement adds to the care at its place, and what every comparison takes away. They balance at one
-/// disagreement in twenty. A slight one is mostly noise, and counts by its square.
+/// disagreement in twenty.
 const CARE_RISE: f32 = 0.6;
 const CARE_FALL: f32 = 0.03;
 /// The share of a change in care that the class gets in the rest of the picture.
@@ -104,7 +104,11 @@ impl Audit {
             let class = self.classes.entry(label_family(label).into()).or_insert_with(new);
             class.record.add(*disagreement, 1.0);
             self.all.add(*disagreement, 1.0);
-            let step = CARE_RISE * disagreement.min(1.0).powi(2) - CARE_FALL;
+            // A slight disagreement is mostly noise, unless such ones have added up to a refusal.
+            let step = match class.record.trust {
+                Trust::Refused => CARE_RISE * disagreement.min(1.0) - CARE_FALL / 4.0,
+                Trust::Earned | Trust::Unknown => CARE_RISE * disagreement.min(1.0).powi(2) - CARE_FALL,
+            };
             let (row, column) = cell(bbox.centre(), picture);
             for (index, care) in class.care.as_flattened_mut().iter_mut().enumerate() {
                 let share = if index == row * SIDE + column { 1.0 } else { CARE_ELSEWHERE };

@@ -31,7 +31,7 @@ fn a_still_scene_keeps_its_tracks_for_minutes_through_steps_in_brightness() {
     let folder = tempfile::tempdir().unwrap();
     // Every 30 seconds: as it is, brighter, much darker, and again.
     let clip = still_scene(folder.path(), 240, 2, "eq=eval=frame:brightness='0.15*(mod(floor(t/30)+1,3)-1)'");
-    let events = analyze(&clip, &["--events"]).messages();
+    let events = analyze(&clip, &["--events", "--confidence", "0.55"]).messages();
     let (starts, ends) = (of_type(&events, "object.start"), of_type(&events, "object.end"));
     assert_eq!((starts.len(), ends.len()), (3, 3), "{events:#?}");
     assert!(FIRST_PEOPLE.iter().all(|person| starts.iter().any(|start| bbox(start).iou(*person) > 0.6)));
@@ -43,9 +43,10 @@ fn a_still_scene_keeps_its_tracks_for_minutes_through_steps_in_brightness() {
 
 #[test]
 fn run_and_analyze_tell_the_same_story() {
+    // Crops depend on how soon results come, and INT8 scores on the runtime, so both are left out.
     let folder = tempfile::tempdir().unwrap();
     let mut node = Node::start(&format!(
-        "[cameras.clip]\nurl = '{}'\nfps = 2\ndeadline = '5m'\n\
+        "[[tiers]]\nprecision = 'fp32'\n[cameras.clip]\nurl = '{}'\ngate = 'off'\nfps = 2\ndeadline = '5m'\n\
          zones.right = {{ points = [[0.6, 0], [1, 0], [1, 1], [0.6, 1]], dwell = '2s' }}\n\
          lines.middle.points = [[0.5, 0], [0.5, 1]]",
         first_seconds(folder.path(), 12).display()

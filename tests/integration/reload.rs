@@ -21,9 +21,9 @@ pub fn three_people(folder: &Path) -> String {
     still_scene(folder, 120, 1, "crop=512:224:208:128").display().to_string()
 }
 
-/// A camera's table, for [`three_people`].
+/// A camera's table, for [`three_people`]. Its confidence leaves out a bit of wall that whole frames take for a fourth.
 pub fn camera(name: &str, url: &str) -> String {
-    format!("[cameras.'{name}']\nurl = '{url}'\nsize = 512\ndeadline = '1m'\ntimeout = '1m'\n")
+    format!("[cameras.'{name}']\nurl = '{url}'\nsize = 512\nconfidence = 0.55\ndeadline = '1m'\ntimeout = '1m'\n")
 }
 
 pub fn wait_for_people(node: &Node, camera: &str) {

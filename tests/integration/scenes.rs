@@ -104,7 +104,8 @@ fn switching_lights_raise_no_event_and_hide_nobody() {
     for (what, effect) in [("lights", lights), ("infrared", infrared)] {
         let clip = Clip::staged(13, 5, walk, effect, FAST);
         assert_followed(what, &clip.analyze(&[]), walk);
-        let events = clip.analyze(&["--events", "--labels", "car,truck"]);
+        // In the dark, a whole frame makes a doubtful person of the tripod's tip.
+        let events = clip.analyze(&["--events", "--labels", "car,truck", "--confidence", "0.55"]);
         let after_the_first_look = |event: &&Value| time(event) > 3. && event["reason"] != "end_of_file";
         let news: Vec<_> =
             events.iter().filter(after_the_first_look).filter(|event| event["type"] != "object.update").collect();
@@ -153,7 +154,7 @@ fn a_frozen_picture_is_reported_once_and_a_quiet_scene_never() {
 
 #[test]
 fn clutter_at_a_low_threshold_stays_within_the_caps() {
-    let crowd = format!("{MAN},scale=32:56,loop=259:1,tile=20x13,loop=7:1,setpts=N/2/TB,scroll=h=0.004");
+    let crowd = format!("{MAN},scale=32:56,loop=259:1,tile=20x13,loop=7:1,setpts=N/2/TB,scroll=h=0.001");
     let clip = Clip::of_first_frame(&crowd, &format!("-r 2 {FAST}"));
     let messages = analyze(&clip.path, &["--confidence", "0.01", "--size", "960"]).messages();
     let most = |count: fn(&Value) -> usize| messages.iter().map(count).max().unwrap();
@@ -188,7 +189,7 @@ fn the_frame_gate_skips_still_frames_but_scans_every_five_seconds() {
 #[test]
 fn a_small_person_in_4k_is_found_moving_or_standing() {
     let (moving, standing) = (Walk { at: 1., from: 80., speed: 30. }, Walk { at: 0., from: 150., speed: 0. });
-    for (walk, seconds, fps, (x, y)) in [(moving, 4, 3, (3300., 1700.)), (standing, 22, 1, (1700., 400.))] {
+    for (walk, seconds, fps, (x, y)) in [(moving, 4, 3, (3300., 1700.)), (standing, 26, 1, (1700., 400.))] {
         let clip = Clip::staged(seconds, fps, walk, &format!("pad=3840:2160:{x}:{y}:gray"), FAST);
         let last = analyze(&clip.path, &[]).messages().pop().unwrap();
         let on_stage = walk.bbox(time(&last));

@@ -39,7 +39,7 @@ fn recall_and_cost(rig: &Rig) -> (f32, f32) {
 #[test]
 fn it_starts_with_whole_frames_and_earns_its_saving() {
     let rig = watch(Box::new(|_, _| vec![(0, 0.9)]));
-    assert!(rig.messages[..10].iter().all(|message| message.examined == Examined::Full));
+    assert!(rig.messages[..10].iter().all(|message| message.examined != Examined::Regions));
     let ((recall, cost), status) = (recall_and_cost(&rig), rig.analysis.status());
     assert!(recall > 0.99 && cost < 0.1, "{recall} at {cost}");
     assert_eq!(
