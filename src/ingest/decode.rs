@@ -92,12 +92,33 @@ fn attach(pipeline: &gst::Pipeline, pad: &gst::Pad, connection: &Arc<Connection>
     let decoder =
         fragment(&profile.decode[&codec].replace("{threads}", &connection.settings.decode_threads.to_string()))?;
     decoder.set_property("name", DECODER_NAME);
+    release_frames_at_once_if_safe(&decoder)?;
     let weak = Arc::downgrade(connection);
     pad_of(&decoder, "sink")?.add_probe(gst::PadProbeType::BUFFER, move |_, probe| {
         pass_if(weak.upgrade().zip(probe.buffer()).is_some_and(|(connection, unit)| connection.coded(codec, unit)))
     });
     let tail = sampling_tail(&pad_of(&decoder, "src")?, profile.convert.as_deref(), connection)?;
     append(pipeline, pad, &[vec![parser, decoder], tail].concat())
+}
+
+/// A Jetson's decoder holds back up to ten frames unless told otherwise, which is safe only without B-frames.
+/// Of the profiles, only H.264's baseline rules those out.
+fn release_frames_at_once_if_safe(decoder: &gst::Element) -> anyhow::Result<()> {
+    const PROPERTY: &str = "disable-dpb";
+    let parts = decoder.downcast_ref::<gst::Bin>().into_iter().flat_map(|bin| bin.iterate_recurse()).flatten();
+    // A profile that sets it knows its cameras.
+    for part in parts.filter(|part| part.find_property(PROPERTY).is_some() && !part.property::<bool>(PROPERTY)) {
+        pad_of(&part, "sink")?.add_probe(gst::PadProbeType::EVENT_DOWNSTREAM, |pad, probe| {
+            if let Some(gst::EventView::Caps(format)) = probe.event().map(|event| event.view())
+                && let Some(part) = pad.parent_element()
+            {
+                let profile = format.caps().structure(0).and_then(|fields| fields.get::<&str>("profile").ok());
+                part.set_property(PROPERTY, matches!(profile, Some("baseline" | "constrained-baseline")));
+            }
+            gst::PadProbeReturn::Ok
+        });
+    }
+    Ok(())
 }
 
 fn has_container(pipeline: &gst::Pipeline) -> bool {

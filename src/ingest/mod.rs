@@ -2,6 +2,7 @@
 
 mod bitstream;
 mod connection;
+mod cuda_context;
 mod decode;
 mod diagnose;
 mod elements;

@@ -2,13 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::sync::OnceLock;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
 use gstreamer::{self as gst, prelude::*};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::elements;
 
+/// After this a device is opened again, so that `auto` leaves one that has failed.
+const PROBE_LIFETIME: Duration = Duration::from_secs(30);
 /// In the order that `auto` tries them.
 const BUILT_IN: [(&str, &str); 4] = [
     ("jetson", include_str!("../../pipelines/jetson.toml")),
@@ -94,14 +98,24 @@ impl Profile {
                 }
                 other => other?,
             };
-            let opened = element.set_state(gst::State::Ready).is_ok();
-            let _ = element.set_state(gst::State::Null);
-            if !opened {
+            if !opens(factory, &element) {
                 bail!("{factory} cannot open its device; check the driver and the permissions");
             }
         }
         Ok(())
     }
+}
+
+/// A success is remembered for a while, because opening a GPU's decoder makes a CUDA context.
+fn opens(factory: &str, element: &gst::Element) -> bool {
+    static OPENED: Mutex<BTreeMap<String, Instant>> = Mutex::new(BTreeMap::new());
+    if OPENED.lock().get(factory).is_some_and(|then| then.elapsed() < PROBE_LIFETIME) {
+        return true;
+    }
+    let opened = element.set_state(gst::State::Ready).is_ok();
+    let _ = element.set_state(gst::State::Null);
+    OPENED.lock().extend(opened.then(|| (factory.to_owned(), Instant::now())));
+    opened
 }
 
 #[cfg(test)]

@@ -9,7 +9,7 @@ use gstreamer::{self as gst, prelude::*};
 use super::connection::Connection;
 use super::elements;
 use super::settings::{SourceSettings, Transport};
-use super::{Cause, Failure, Source, decode, rtsp};
+use super::{Cause, Failure, Source, cuda_context, decode, rtsp};
 use crate::types::SecretUrl;
 
 /// The rest of the pipeline grows when the video's format is known.
@@ -22,6 +22,7 @@ pub(super) fn pipeline(source: &Source, connection: &Arc<Connection>) -> anyhow:
         Source::Path(path) => vec![file(path)?, parser()?],
     };
     let pipeline = gst::Pipeline::new();
+    cuda_context::share(&pipeline);
     if matches!(source, Source::Rtsp(_)) && settings.transport == Transport::Tcp {
         // With a clock, a packet that the camera skipped is awaited for as long as the camera's time is ahead of ours.
         pipeline.use_clock(gst::Clock::NONE);
