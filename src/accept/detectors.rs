@@ -39,7 +39,7 @@ pub fn read_pictures(paths: &[PathBuf]) -> Result<Vec<RgbImage>> {
 /// Each place where a detector could run, with the plainest first.
 fn places(base: &Request, gpus: usize, dla_cores: u32) -> Vec<Request> {
     let on = |device, gpu, dla_core| Request { device, gpu, dla_core, ..base.clone() };
-    let mut places = vec![on(Device::Cpu, 0, None), on(Device::Npu, 0, None)];
+    let mut places = vec![on(Device::Cpu, 0, None), on(Device::Npu, 0, None), on(Device::IntelGpu, 0, None)];
     // With no GPU, the report should still say why.
     for gpu in 0..gpus.max(1) as u32 {
         places.extend([on(Device::Cuda, gpu, None), on(Device::Tensorrt, gpu, None)]);
@@ -119,7 +119,7 @@ mod tests {
         let names = |device, gpus, dla| -> Vec<_> {
             places(&Request { device, ..Request::new(model.clone()) }, gpus, dla).iter().map(name).collect()
         };
-        assert_eq!(names(Device::Auto, 2, 0), ["cpu", "npu", "cuda", "tensorrt", "cuda 1", "tensorrt 1"]);
+        assert_eq!(names(Device::Auto, 2, 0), ["cpu", "npu", "intel-gpu", "cuda", "tensorrt", "cuda 1", "tensorrt 1"]);
         assert_eq!(names(Device::Tensorrt, 1, 2), ["tensorrt", "dla 0", "dla 1"]);
     }
 

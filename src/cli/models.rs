@@ -30,7 +30,7 @@ enum ModelsCommand {
         #[arg(default_value = DEFAULT_MODEL)]
         names: Vec<String>,
     },
-    /// Show a model's layout, input and labels
+    /// Show a model's layout and labels, and how it would run on this machine
     Inspect {
         /// A registry name or the path of an ONNX file
         model: String,
@@ -44,7 +44,9 @@ pub fn run(args: ModelsArgs) -> Result<()> {
         ModelsCommand::List => list(&store),
         ModelsCommand::Fetch { names } => fetch(&store, &names, args.json),
         ModelsCommand::Inspect { model } => {
-            let inspection = infer::inspect(&store.resolve(Some(&model), &BTreeMap::new())?)?;
+            let file = store.resolve(Some(&model), &BTreeMap::new())?;
+            let mut inspection = infer::inspect(&file)?;
+            inspection.try_here(file);
             if args.json {
                 return print_json(&inspection);
             }

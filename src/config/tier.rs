@@ -27,6 +27,9 @@ pub struct TierConfig {
     pub gpu: u32,
     /// Runs on this deep learning accelerator of a Jetson, in FP16. Needs `device = "tensorrt"`.
     pub dla_core: Option<u32>,
+    /// On `cuda`, records each batch's kernels once and launches them with one call.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub cuda_graphs: bool,
     /// A lighter model to run here in place of the cameras' own. It serves only cameras whose labels it has.
     pub model: Option<String>,
     /// Holds the tier's threads to these cores.

@@ -2,22 +2,32 @@
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::builder::{BuildOptions, VariantBuilder};
+use super::builder::{BuildOptions, Setup, VariantBuilder};
 use super::choose::{choose, one_line};
 use super::runtime::Runtime;
 use super::session::Variant;
-use super::{Info, InputShape, Request, Session};
+use super::{Info, InputShape, Precision, Request, Session};
+use crate::model::graph::naming_advice;
 use crate::model::{Device, UNUSED_LABEL};
 use crate::resources::release_memory;
+use crate::table::counted;
 use crate::types::{Name, Size};
 
-/// The order in which `auto` tries them.
-const DEVICES: [Device; 4] = [Device::Tensorrt, Device::Cuda, Device::Npu, Device::Cpu];
+/// In the order in which `auto` tries them.
+const DEVICES: [Device; 5] = [Device::Tensorrt, Device::Cuda, Device::Npu, Device::IntelGpu, Device::Cpu];
 
 /// `labels` does not fit the model, which for a model's file shows only once that is read.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct BadLabels(String);
+
+#[derive(Clone, Copy)]
+pub enum Form {
+    /// The file untouched, with floats in and all its outputs back.
+    Exported,
+    /// Cut, with bytes in and the best boxes back.
+    ForGpu,
+}
 
 pub struct Backend {
     variant: Variant,
@@ -44,7 +54,10 @@ impl Backend {
         let classes = wanted_classes(&builder.description.labels, request.labels.as_deref())
             .with_context(|| format!("cannot use `labels` with the model {name}"))?;
         let mut notes: Vec<(Vec<String>, String)> = Vec::new();
-        for device in DEVICES.into_iter().filter(|&device| [Device::Auto, device].contains(&request.device)) {
+        if let Some(advice) = naming_advice(&builder.description.labels) {
+            tracing::warn!("{name}: {advice}");
+        }
+        for device in DEVICES.into_iter().filter(|&device| request.device.allows(device)) {
             let reason = match Self::on(&mut builder, device, &classes) {
                 Ok(mut backend) => {
                     let passed =
@@ -71,20 +84,48 @@ impl Backend {
         let mut choice = choose(builder, device, &hardware, classes)?;
         let (threads, sessions) = (request.threads.max(1), request.sessions.max(1));
         let variant = builder.build(choice.setup, BuildOptions { classes, threads, sessions, shaped_for: device })?;
+        if let floats @ 1.. = builder.float_layers(choice.setup)? {
+            choice.notes.push(format!("{} in floats, where 8 bits lose too much", counted(floats, "layer")));
+        }
+        if builder.was_quantised() {
+            choice.notes.push("the file was quantised, and was first turned back into floats".into());
+        }
         if let Err(reason) = &builder.cut {
             choice.notes.push(format!("the graph runs as exported, because {reason}"));
         }
+        Ok(Self::new(builder, variant, choice.setup, format!("on {hardware}, {}", choice.notes.join("; "))))
+    }
+
+    fn new(builder: &VariantBuilder, variant: Variant, setup: Setup, why: String) -> Self {
         let info = Info {
-            model: request.model.name.clone(),
+            model: builder.request.model.name.clone(),
             labels: builder.description.labels.clone(),
             layout: builder.layout(),
-            device,
-            runtime: choice.setup.runtime.name(),
-            precision: choice.setup.precision,
-            why: format!("on {hardware}, {}", choice.notes.join("; ")),
-            input: InputShape { any_shape: choice.setup.runtime == Runtime::OnnxRuntime, ..variant.input },
+            device: setup.device,
+            runtime: setup.runtime.name(),
+            precision: setup.precision,
+            why,
+            input: InputShape { any_shape: setup.runtime == Runtime::OnnxRuntime, ..variant.input },
+            crop_care: builder.crop_care,
         };
-        Ok(Self { variant, info })
+        Self { variant, info }
+    }
+
+    /// For comparisons: one form of the graph in FP32 on ONNX Runtime, on the request's device and with no self-check.
+    pub fn load_form(request: &Request, form: Form) -> Result<Self> {
+        let mut builder = VariantBuilder::open(request)?;
+        let classes = wanted_classes(&builder.description.labels, request.labels.as_deref())?;
+        let hardware = builder.hardware(request.device)?;
+        let shaped_for = match form {
+            Form::Exported => {
+                (builder.cut, builder.opens_file) = (Err(anyhow::anyhow!("it was asked for as exported")), true);
+                request.device
+            }
+            Form::ForGpu => Device::Cuda,
+        };
+        let setup = Setup { device: request.device, runtime: Runtime::OnnxRuntime, precision: Precision::Fp32 };
+        let variant = builder.build(setup, BuildOptions::for_check(&classes, shaped_for))?;
+        Ok(Self::new(&builder, variant, setup, format!("on {hardware}")))
     }
 
     /// A backend for whole frames of one size, if another runtime is faster on those than this one, which was chosen

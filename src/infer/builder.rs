@@ -6,13 +6,14 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::cache::Cache;
-use super::check::{LEAST_AGREEMENT, Probe};
 use super::runtime::{self, Board, Runtime, RuntimeGraph, Target};
 use super::session::Variant;
 use super::task::Task;
 use super::task::boxes::{BoxDecoder, HeadDecoder};
-use super::{InputShape, Precision, Request};
-use crate::model::graph::{Calibration, Cut, Description, Dialect, Numbers, Onnx, adapt, synthetic_picture};
+use super::{InputShape, Precision, Request, float_layers};
+use crate::model::graph::{
+    Calibration, Coding, Cut, Description, Dialect, Ending, Int8, Numbers, Onnx, adapt, synthetic_picture,
+};
 use crate::model::{Device, Layout};
 use crate::types::Size;
 
@@ -39,6 +40,12 @@ pub struct BuildOptions<'a> {
     pub shaped_for: Device,
 }
 
+impl<'a> BuildOptions<'a> {
+    pub fn for_check(classes: &'a [u16], shaped_for: Device) -> Self {
+        Self { classes, threads: 1, sessions: 1, shaped_for }
+    }
+}
+
 pub struct VariantBuilder<'a> {
     pub request: &'a Request,
     pub description: Description,
@@ -47,6 +54,10 @@ pub struct VariantBuilder<'a> {
     pub cache: Cache,
     /// Variants take only this canvas, although the graph and the device would take any.
     pub only_canvas: Option<Size>,
+    /// An uncut graph is opened where it lies, and fed floats.
+    pub opens_file: bool,
+    /// What the check of the cut found its crops to need.
+    pub crop_care: f32,
     onnx: Onnx,
     calibration: std::cell::OnceCell<Calibration>,
 }
@@ -58,7 +69,12 @@ impl<'a> VariantBuilder<'a> {
         let (description, cut) = Description::of(&onnx.model, &request.model)
             .with_context(|| format!("cannot use the model {}", path.display()))?;
         let cache = Cache::open(&onnx.hash()?);
-        Ok(Self { request, description, cut, cache, only_canvas: None, onnx, calibration: Default::default() })
+        let (opens_file, calibration) = (!onnx.external.is_empty(), Default::default());
+        Ok(Self { request, description, cut, cache, only_canvas: None, opens_file, crop_care: 0.0, onnx, calibration })
+    }
+
+    pub fn was_quantised(&self) -> bool {
+        self.onnx.was_quantised
     }
 
     pub fn all_classes(&self) -> Vec<u16> {
@@ -87,6 +103,7 @@ impl<'a> VariantBuilder<'a> {
         // ONNX Runtime would quietly take another core, or the GPU.
         let cores = Board::find().map_or(0, |board| board.usable_dla_cores());
         ensure!(core < cores, "there is no DLA core {core}: TensorRT can use {cores} here, counted from 0");
+        ensure!(core == 0, "ONNX Runtime would run DLA core {core}'s work on core 0; use only `dla_core = 0`");
         Ok(format!("{name}, DLA core {core}"))
     }
 
@@ -99,38 +116,6 @@ impl<'a> VariantBuilder<'a> {
             bail!("no inference runtime works. {}", errors.join(". "));
         };
         Ok(Setup { device: Device::Cpu, runtime, precision: Precision::Fp32 })
-    }
-
-    /// Gives up the cut unless it finds the boxes that the exported graph finds.
-    pub fn verify_cut(&mut self) -> Result<()> {
-        if self.cut.is_err() {
-            return Ok(());
-        }
-        // Another runtime may manage what this one could not.
-        let key = format!("{:?}", (self.description.layout, Runtime::OpenVino.library().ok()));
-        let fault = match self.cache.get::<Option<String>>("cut", &key) {
-            Some(fault) => fault,
-            None => {
-                tracing::info!("preparing {} for this machine, which is done once", self.request.model.name);
-                let (setup, classes) = (self.plain()?, self.all_classes());
-                let options = BuildOptions { classes: &classes, threads: 1, sessions: 1, shaped_for: Device::Cpu };
-                let probe = Probe::new(self.description.size.unwrap_or(self.trial_canvas(Device::Cpu)));
-                let exported = self.build_from(None, setup, options).and_then(|it| probe.boxes(&mut it.session()?, 1));
-                let compare = |exported: super::check::Answer| {
-                    let mut session = self.build(setup, options)?.session()?;
-                    let agreement = exported.agreement(&probe.boxes(&mut session, 1)?);
-                    ensure!(agreement >= LEAST_AGREEMENT, "cutting it changes its boxes");
-                    Probe::new(Size::new(128, 256)).outputs(&mut session, 1).context("it takes only one size").map(drop)
-                };
-                let fault = exported.and_then(compare).err().map(|error| error.to_string());
-                self.cache.put("cut", &key, &fault);
-                fault
-            }
-        };
-        if let Some(fault) = fault {
-            self.cut = Err(anyhow::anyhow!(fault));
-        }
-        Ok(())
     }
 
     fn input(&self, cut: Option<&Cut>, device: Device) -> InputShape {
@@ -149,14 +134,7 @@ impl<'a> VariantBuilder<'a> {
             _ => 1,
         };
         let stretch = fixed.is_some() && matches!(layout, Layout::Rtdetr | Layout::Detr);
-        InputShape {
-            fixed,
-            step,
-            max_batch,
-            packable: cut.is_some_and(Cut::is_convolutional),
-            any_shape: false,
-            stretch,
-        }
+        InputShape { fixed, step, max_batch, packable: cut.is_some(), any_shape: false, stretch }
     }
 
     pub fn trial_canvas(&self, device: Device) -> Size {
@@ -181,26 +159,74 @@ impl<'a> VariantBuilder<'a> {
         self.build_from(self.cut.as_ref().ok(), setup, options)
     }
 
-    fn build_from(&self, cut: Option<&Cut>, setup: Setup, options: BuildOptions) -> Result<Variant> {
+    pub fn build_from(&self, cut: Option<&Cut>, setup: Setup, options: BuildOptions) -> Result<Variant> {
+        self.build_with(cut, setup, self.float_layers(setup)?, options)
+    }
+
+    /// How many layers stay in floats. An accelerator takes the CPU's answer, since each try would cost it minutes.
+    pub fn float_layers(&self, setup: Setup) -> Result<usize> {
+        let (Ok(cut), Precision::Int8) = (&self.cut, setup.precision) else { return Ok(0) };
+        let (plain, classes) = (self.plain()?, self.all_classes());
+        let setup = if setup.device == Device::Cpu { setup } else { Setup { precision: Precision::Int8, ..plain } };
+        let key = format!("{:?}", (self.description.layout, setup.runtime.library()?, runtime::processor().features));
+        if let Some(count) = self.cache.get("floats", &key) {
+            return Ok(count);
+        }
+        let build =
+            |setup, count| self.build_with(Some(cut), setup, count, BuildOptions::for_check(&classes, Device::Cpu));
+        let (layers, canvas) = (self.calibration(cut)?.layers(), self.trial_canvas(Device::Cpu));
+        let count = float_layers::fewest(build(plain, 0)?, layers, canvas, |count| build(setup, count))?;
+        self.cache.put("floats", &key, &count);
+        Ok(count)
+    }
+
+    fn numbers(&self, cut: &Cut, setup: Setup, float_layers: usize) -> Result<Numbers<'_>> {
+        let dialect = match (setup.precision, setup.device, setup.runtime) {
+            (Precision::Int8, Device::Tensorrt, _) => Dialect::TensorRt,
+            (Precision::Int8, _, Runtime::OpenVino) => Dialect::OpenVino,
+            (Precision::Int8, ..) => Dialect::OnnxRuntime,
+            (Precision::Fp16, Device::Cuda, _) => return Ok(Numbers::F16),
+            _ => return Ok(Numbers::F32),
+        };
+        Ok(Numbers::Int8(Int8 { dialect, calibration: self.calibration(cut)?, float_layers }))
+    }
+
+    fn ending(&self, options: BuildOptions, canvas: Option<Size>) -> Ending {
+        match (options.shaped_for, canvas) {
+            (Device::Cpu, _) => Ending::Lifted,
+            // A DLA cannot select, and shares the CPU's memory.
+            (device @ (Device::Cuda | Device::Tensorrt), Some(canvas)) if self.dla_core(device).is_none() => {
+                Cut::ending_for_gpu(options.classes, canvas)
+            }
+            _ => Ending::Head,
+        }
+    }
+
+    fn build_with(
+        &self,
+        cut: Option<&Cut>,
+        setup: Setup,
+        float_layers: usize,
+        options: BuildOptions,
+    ) -> Result<Variant> {
         let classes = options.classes.to_vec();
         let mut input = self.input(cut, options.shaped_for);
         if setup.device == Device::Cpu {
             input.max_batch = 1;
         }
         let Description { coding, scaling, batch, .. } = self.description;
+        let ending = self.ending(options, input.fixed);
+        let selects = cut.is_some() && matches!(ending, Ending::Selected(_));
         let (graph, decoder) = match cut {
             Some(cut) => {
-                let numbers = match (setup.precision, setup.device, setup.runtime) {
-                    (Precision::Int8, Device::Tensorrt, _) => Numbers::Int8(Dialect::TensorRt, self.calibration(cut)?),
-                    (Precision::Int8, _, Runtime::OpenVino) => Numbers::Int8(Dialect::OpenVino, self.calibration(cut)?),
-                    (Precision::Int8, ..) => Numbers::Int8(Dialect::OnnxRuntime, self.calibration(cut)?),
-                    (Precision::Fp16, Device::Cuda, _) => Numbers::F16,
-                    _ => Numbers::F32,
+                let (bytes, head) = cut.finish(&classes, ending, self.numbers(cut, setup, float_layers)?)?;
+                let decoder = match selects {
+                    true => BoxDecoder::Whole { coding: Coding::Selected, classes },
+                    false => BoxDecoder::Head(HeadDecoder::new(head, classes)),
                 };
-                let (bytes, head) = cut.finish(&classes, options.shaped_for == Device::Cpu, numbers)?;
-                (RuntimeGraph::Encoded(bytes), BoxDecoder::Head(HeadDecoder::new(head, classes)))
+                (RuntimeGraph::Encoded(bytes), decoder)
             }
-            None if self.onnx.external.is_empty() => (
+            None if !self.opens_file => (
                 RuntimeGraph::Encoded(adapt(&self.onnx.model, &self.description)),
                 BoxDecoder::Whole { coding, classes },
             ),
@@ -212,10 +238,18 @@ impl<'a> VariantBuilder<'a> {
         let least_batch = batch.filter(|_| cut.is_none()).unwrap_or(1);
         let mut target = self.target(setup, input.fixed, [least_batch, input.max_batch.max(least_batch)]);
         (target.threads, target.sessions) = (options.threads, options.sessions);
-        if matches!(setup.device, Device::Tensorrt | Device::Npu) {
+        target.recorded = self.request.cuda_graphs && selects && options.shaped_for == Device::Cuda;
+        if matches!(setup.device, Device::Tensorrt | Device::Npu | Device::IntelGpu) {
             let hardware = runtime::hardware(setup.device, target.gpu)?;
-            let form =
-                (setup, self.layout(), cut.map(|_| options.classes), target.fixed, target.batch, target.dla_core);
+            let form = (
+                setup,
+                float_layers,
+                self.layout(),
+                cut.map(|_| options.classes),
+                target.fixed,
+                target.batch,
+                target.dla_core,
+            );
             target.compiled =
                 self.cache.folder("engine", &format!("{hardware} {:?} {form:?}", setup.runtime.library()?));
             if target.compiled.as_ref().and_then(|folder| folder.read_dir().ok()?.next()).is_none() {
@@ -227,12 +261,25 @@ impl<'a> VariantBuilder<'a> {
             task: Arc::new(Task::Boxes(decoder)),
             input,
             least_batch,
+            selects,
         })
     }
 
     fn target(&self, Setup { device, runtime, precision }: Setup, fixed: Option<Size>, batch: [usize; 2]) -> Target {
         let Request { gpu, dla_core, .. } = *self.request;
-        Target { runtime, device, precision, threads: 1, sessions: 1, fixed, batch, gpu, dla_core, compiled: None }
+        Target {
+            runtime,
+            device,
+            precision,
+            threads: 1,
+            sessions: 1,
+            fixed,
+            batch,
+            gpu,
+            dla_core,
+            recorded: false,
+            compiled: None,
+        }
     }
 
     fn calibration(&self, cut: &Cut) -> Result<&Calibration> {
@@ -261,6 +308,6 @@ impl<'a> VariantBuilder<'a> {
                 Ok(())
             })?;
         }
-        observer.finish()
+        cut.calibration(observer)
     }
 }

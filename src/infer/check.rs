@@ -1,5 +1,6 @@
 //! The self-check: fast paths fail silently, so each is compared with FP32 on a picture that it has not seen.
 
+use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -10,11 +11,12 @@ use crate::model::graph::synthetic_picture;
 use crate::resources::CpuClock;
 use crate::types::{Detection, Size};
 
-/// Between YOLOv8n in INT8, which is sound at 0.98, and YOLOX-nano in INT8, which strays to 0.80.
+/// Between YOLOv8n in INT8, which is sound at 0.98, and YOLOX-nano with every layer in INT8, which strays to 0.80.
 pub const LEAST_AGREEMENT: f32 = 0.85;
 /// Calibration counts its seeds up from 0.
 const UNSEEN: u64 = 1_000_003;
 const BOXES_COMPARED: usize = 20;
+pub const SAME_BOX_IOU: f32 = 0.85;
 const RACE_TIME: Duration = Duration::from_millis(500);
 
 /// Typical canvases of packed regions. Changing between them is part of the work.
@@ -34,7 +36,11 @@ pub enum Answer {
 
 impl Probe {
     pub fn new(canvas: Size) -> Self {
-        Self { canvas, picture: synthetic_picture(canvas, UNSEEN) }
+        Self::with_seed(canvas, UNSEEN)
+    }
+
+    pub fn with_seed(canvas: Size, seed: u64) -> Self {
+        Self { canvas, picture: synthetic_picture(canvas, seed) }
     }
 
     /// Puts the picture last in a batch of `count`, behind blank ones, so that a mix-up in the batch shows.
@@ -70,6 +76,9 @@ impl Probe {
         session.run(f32::MIN_POSITIVE, &mut found)?;
         let mut boxes = found.pop().unwrap_or_default();
         boxes.sort_by(|a, b| b.score.total_cmp(&a.score));
+        // End-to-end exports rank pairs of a box and a class, so one box may come several times.
+        let mut seen = HashSet::new();
+        boxes.retain(|Detection { bbox, .. }| seen.insert([bbox.x1, bbox.y1, bbox.x2, bbox.y2].map(f32::to_bits)));
         Ok(Answer::Boxes(boxes))
     }
 
@@ -96,13 +105,18 @@ impl Probe {
 impl Answer {
     /// Up to 1: the correlation of the worst output, or the share of the best boxes that `other` also has.
     pub fn agreement(&self, other: &Self) -> f32 {
+        self.agreement_at(other, SAME_BOX_IOU)
+    }
+
+    /// Boxes are the same from `least_iou` up.
+    pub fn agreement_at(&self, other: &Self, least_iou: f32) -> f32 {
         match (self, other) {
             (Self::Outputs(ours), Self::Outputs(theirs)) if ours.len() == theirs.len() => {
                 ours.iter().zip(theirs).map(|(a, b)| correlation(a, b)).fold(1.0, f32::min)
             }
             (Self::Boxes(ours), Self::Boxes(theirs)) => {
                 let same = |a: &Detection, b: &Detection| {
-                    a.class == b.class && a.bbox.iou(b.bbox) > 0.85 && (a.score / b.score).ln().abs() < 0.2
+                    a.class == b.class && a.bbox.iou(b.bbox) > least_iou && (a.score / b.score).ln().abs() < 0.2
                 };
                 let best: Vec<_> = ours.iter().filter(|it| it.bbox.area() > 0.0).take(BOXES_COMPARED).collect();
                 let matched = best.iter().filter(|a| theirs.iter().any(|b| same(a, b))).count();

@@ -32,22 +32,24 @@ pub fn choose(builder: &VariantBuilder, device: Device, hardware: &str, classes:
     let all = builder.all_classes();
     let (classes, particular) = match device {
         Device::Cpu => (&all[..], processor().features),
-        _ => (classes, format!("{:?}", (classes, request.size, request.max_batch, request.dla_core))),
+        _ => (
+            classes,
+            format!("{:?}", (classes, request.size, request.max_batch, request.dla_core, request.cuda_graphs)),
+        ),
     };
     let model = (builder.description.layout, builder.cut.is_ok(), is_packed(builder, device));
     let key = format!("{device} {} {hardware} {particular} {libraries:?} {model:?}", request.precision);
     if let Some(choice) = builder.cache.get("verdict", &key) {
         return Ok(choice);
     }
-    let choice =
-        compare_setups(builder, device, BuildOptions { classes, threads: 1, sessions: 1, shaped_for: device })?;
+    let choice = compare_setups(builder, device, BuildOptions::for_check(classes, device))?;
     builder.cache.put("verdict", &key, &choice);
     Ok(choice)
 }
 
 /// Whether to race on small canvases of changing shape, which can favour another runtime than whole frames do.
 fn is_packed(builder: &VariantBuilder, device: Device) -> bool {
-    device == Device::Cpu && builder.request.packed && builder.cut.as_ref().is_ok_and(|cut| cut.is_convolutional())
+    device == Device::Cpu && builder.request.packed && builder.cut.is_ok()
 }
 
 /// The setups that this machine offers, likely fastest first.

@@ -1,12 +1,13 @@
-//! What a model file is, told without a runtime.
+//! What a model file is, and the path that it takes on this machine.
 
 use std::fmt;
 
 use anyhow::{Context, Result};
 use serde::Serialize;
 
-use crate::model::graph::{Description, Onnx, Port};
-use crate::model::{Layout, ModelFile};
+use super::{Backend, Precision, Request, one_line};
+use crate::model::graph::{Description, Onnx, Port, naming_advice};
+use crate::model::{Device, Layout, ModelFile};
 use crate::types::Name;
 
 #[derive(Clone, Debug, Serialize)]
@@ -17,14 +18,27 @@ pub struct Inspection {
     pub outputs: Vec<Port>,
     pub layout: Layout,
     pub labels: Vec<Name>,
+    /// The file is quantised, and is turned back into floats before anything else.
+    pub quantised: bool,
     /// Whether it can be cut at its head, and so take any size and be quantised.
     pub cuttable: bool,
     /// Why not.
     pub obstacle: Option<String>,
     /// Whether regions of several frames can share one input.
     pub packable: bool,
+    /// Absent until it has been tried.
+    pub here: Option<LoadOutcome>,
 }
 
+/// What came of loading a model with the defaults.
+#[derive(Clone, Debug, Serialize)]
+#[serde(untagged)]
+pub enum LoadOutcome {
+    Runs { device: Device, runtime: &'static str, precision: Precision, why: String },
+    Fails { error: String },
+}
+
+/// Needs no runtime.
 pub fn inspect(model: &ModelFile) -> Result<Inspection> {
     let onnx = Onnx::read(&model.path)?;
     let (description, cut) = Description::of(&onnx.model, model)
@@ -36,10 +50,30 @@ pub fn inspect(model: &ModelFile) -> Result<Inspection> {
         outputs: description.outputs,
         layout: description.layout,
         labels: description.labels,
+        quantised: onnx.was_quantised,
         cuttable: cut.is_ok(),
-        packable: cut.as_ref().is_ok_and(|cut| cut.is_convolutional()),
+        packable: cut.is_ok(),
         obstacle: cut.err().map(|reason| reason.to_string()),
+        here: None,
     })
+}
+
+impl Inspection {
+    /// Loads the model as a camera with default settings would. The self-check may yet give up the cut.
+    pub fn try_here(&mut self, model: ModelFile) {
+        self.here = Some(match Backend::load(&Request { packed: true, ..Request::new(model) }) {
+            Ok(backend) => {
+                let info = backend.info();
+                if self.cuttable && !info.input.packable {
+                    (self.cuttable, self.packable) = (false, false);
+                    self.obstacle = Some("its cut failed the self-check".into());
+                }
+                let why = info.why.clone();
+                LoadOutcome::Runs { device: info.device, runtime: info.runtime, precision: info.precision, why }
+            }
+            Err(error) => LoadOutcome::Fails { error: one_line(&error) },
+        });
+    }
 }
 
 impl fmt::Display for Inspection {
@@ -48,11 +82,22 @@ impl fmt::Display for Inspection {
         self.inputs.iter().try_for_each(|port| writeln!(f, "input    {port}"))?;
         self.outputs.iter().try_for_each(|port| writeln!(f, "output   {port}"))?;
         writeln!(f, "layout   {}", format!("{:?}", self.layout).to_lowercase())?;
+        if self.quantised {
+            writeln!(f, "weights  quantised by the exporter, and turned back into floats")?;
+        }
         match &self.obstacle {
             Some(reason) => writeln!(f, "runs     as exported, because {reason}")?,
-            None if self.packable => writeln!(f, "runs     cut at its head: any size, INT8, packed regions")?,
-            None => writeln!(f, "runs     cut at its head: any size, INT8")?,
+            None => writeln!(f, "runs     cut at its head: any size, INT8, packed regions")?,
         }
-        write!(f, "labels   {}: {}", self.labels.len(), self.labels.join(", "))
+        match &self.here {
+            Some(LoadOutcome::Runs { device, runtime, precision, why }) => {
+                writeln!(f, "here     on {device} through {runtime} in {precision}")?;
+                writeln!(f, "why      {why}")?;
+            }
+            Some(LoadOutcome::Fails { error }) => writeln!(f, "here     {error}")?,
+            None => {}
+        }
+        write!(f, "labels   {}: {}", self.labels.len(), self.labels.join(", "))?;
+        naming_advice(&self.labels).map_or(Ok(()), |advice| write!(f, "\n         {advice}"))
     }
 }

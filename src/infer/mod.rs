@@ -5,6 +5,9 @@ mod builder;
 mod cache;
 mod check;
 mod choose;
+mod crop_care;
+mod cut_check;
+mod float_layers;
 mod inspect;
 mod runtime;
 mod session;
@@ -12,7 +15,7 @@ mod settings;
 pub mod task;
 mod trial;
 
-pub use backend::{Backend, BadLabels};
+pub use backend::{Backend, BadLabels, Form};
 pub use check::LEAST_AGREEMENT;
 pub use choose::one_line;
 pub use inspect::{Inspection, inspect};
@@ -23,4 +26,4 @@ pub use runtime::{
 pub use session::Session;
 pub use settings::{Info, InputShape, PADDING, Precision, Request};
 pub use task::boxes::nms;
-pub use trial::{Trial, Untried, try_every_way};
+pub use trial::{Trial, Untried, lay_out, try_every_way};

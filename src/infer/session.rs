@@ -19,6 +19,8 @@ pub(super) struct Variant {
     pub input: InputShape,
     /// Smaller batches are padded to this.
     pub least_batch: usize,
+    /// Its first output holds selected boxes, and the others are there for the self-check.
+    pub selects: bool,
 }
 
 impl Variant {
@@ -28,6 +30,7 @@ impl Variant {
             task: self.task.clone(),
             input: self.input,
             least_batch: self.least_batch,
+            selects: self.selects,
             loaded: None,
             scratch: Scratch::default(),
         })
@@ -54,6 +57,7 @@ pub struct Session {
     task: Arc<Task>,
     input: InputShape,
     least_batch: usize,
+    selects: bool,
     /// The size and number of the canvases in the input.
     loaded: Option<(Size, usize)>,
     scratch: Scratch,
@@ -96,11 +100,21 @@ impl Session {
         })
     }
 
-    /// Runs on the input and lends out what the graph gave, undecoded.
+    /// Runs on the input, and says how much the graph returned.
+    pub fn output_bytes(&mut self) -> Result<usize> {
+        let mut bytes = 0;
+        self.runner.run(&mut |outputs| {
+            bytes = outputs.iter().map(|output| size_of_val(output.values) + output.bytes.len()).sum();
+            Ok(())
+        })?;
+        Ok(bytes)
+    }
+
+    /// Runs on the input and lends out what the graph gave, undecoded and without selected boxes.
     pub(super) fn raw(&mut self, mut read: impl FnMut(&[OutputTensor])) -> Result<()> {
         self.loaded.context("the detector was run without an input")?;
         self.runner.run(&mut |outputs| {
-            read(outputs);
+            read(outputs.get(usize::from(self.selects)..).unwrap_or_default());
             Ok(())
         })
     }

@@ -48,6 +48,7 @@ pub struct Request {
     pub max_batch: Option<usize>,
     pub gpu: u32,
     pub dla_core: Option<u32>,
+    pub cuda_graphs: bool,
 }
 
 impl Request {
@@ -65,6 +66,7 @@ impl Request {
             max_batch: None,
             gpu: 0,
             dla_core: None,
+            cuda_graphs: false,
         }
     }
 }
@@ -84,6 +86,8 @@ pub struct Info {
     /// What else was considered, and why it lost.
     pub why: String,
     pub input: InputShape,
+    /// From 0 to 1: how much more generous than the tightest its crops are at the least.
+    pub crop_care: f32,
 }
 
 /// The canvases that a detector takes.

@@ -149,7 +149,8 @@ impl Reference {
     }
 }
 
-fn lay_out(picture: &RgbImage, Size { width, height }: Size, stretch: bool) -> Vec<u8> {
+/// The picture as a whole frame on a canvas.
+pub fn lay_out(picture: &RgbImage, Size { width, height }: Size, stretch: bool) -> Vec<u8> {
     let scale = (width as f32 / picture.width() as f32).min(height as f32 / picture.height() as f32);
     let side = |length: u32, whole: u32| if stretch { whole } else { ((length as f32 * scale) as u32).clamp(1, whole) };
     let (columns, rows) = (side(picture.width(), width), side(picture.height(), height));

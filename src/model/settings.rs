@@ -26,7 +26,7 @@ pub struct ModelSettings {
     /// What the outputs mean. Default: read from the graph.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub layout: Option<Layout>,
-    /// Class names in output order, for a file whose metadata has none.
+    /// Class names in output order. Default: those in the file's metadata.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub labels: Option<Vec<String>>,
     /// The devices that it may run on. Default: all.

@@ -18,6 +18,16 @@ pub enum Device {
     Cuda,
     Npu,
     Cpu,
+    #[serde(rename = "intel-gpu")]
+    IntelGpu,
+}
+
+impl Device {
+    /// Whether asking for this device may give `other`. A small Intel GPU can be slower than the CPU beside it, so it
+    /// is used only by name.
+    pub(crate) fn allows(self, other: Self) -> bool {
+        self == other || (self == Self::Auto && other != Self::IntelGpu)
+    }
 }
 
 /// What a model takes and what its outputs mean.
@@ -33,6 +43,8 @@ pub enum Layout {
     Yolox,
     Rtdetr,
     Detr,
+    /// YOLO-NAS, or any export that gives corner boxes and scores apart.
+    Yolonas,
 }
 
 /// An ONNX file on this machine, with what its manifest or the config says about it.
@@ -43,7 +55,7 @@ pub struct ModelFile {
     pub path: PathBuf,
     /// Overrides the layout read from the graph.
     pub layout: Option<Layout>,
-    /// Used when the file's metadata has none.
+    /// Takes the place of the names in the file's metadata.
     pub labels: Option<Vec<String>>,
     /// The devices that it may run on. Empty means all.
     pub devices: Vec<Device>,
@@ -51,13 +63,13 @@ pub struct ModelFile {
 
 impl std::fmt::Display for Device {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.pad(&format!("{self:?}").to_lowercase())
+        if *self == Self::IntelGpu { f.pad("intel-gpu") } else { f.pad(&format!("{self:?}").to_lowercase()) }
     }
 }
 
 impl Layout {
     /// Whether one object gives several boxes.
     pub fn needs_nms(self) -> bool {
-        matches!(self, Self::Yolov8 | Self::Yolov5 | Self::Yolox)
+        matches!(self, Self::Yolov8 | Self::Yolov5 | Self::Yolox | Self::Yolonas)
     }
 }

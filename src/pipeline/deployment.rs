@@ -77,6 +77,7 @@ impl ModelUsers<'_> {
             max_batch: tier.config.max_batch,
             gpu: tier.config.gpu,
             dla_core: tier.config.dla_core,
+            cuda_graphs: tier.config.cuda_graphs,
         }
     }
 

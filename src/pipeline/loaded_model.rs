@@ -68,7 +68,7 @@ impl LoadedModel {
     pub fn load(request: Request) -> anyhow::Result<Self> {
         let file = file_stamp(&request);
         let general = SessionPool::open(Backend::load(&request)?, request.sessions)?;
-        let Info { model, labels, layout, input, .. } = general.backend.info();
+        let Info { model, labels, layout, input, crop_care, .. } = general.backend.info();
         let shapes = match input.fixed {
             Some(size) => Shapes::One(size),
             None if input.any_shape => Shapes::Any,
@@ -78,8 +78,14 @@ impl LoadedModel {
             id: ModelId(MODELS_LOADED.fetch_add(1, Ordering::Relaxed)),
             name: model.clone(),
             labels: labels.clone(),
-            canvas: Canvas { fixed: input.fixed, stretch: input.stretch, packable: input.packable },
-            needs_nms: layout.needs_nms(),
+            canvas: Canvas {
+                fixed: input.fixed,
+                stretch: input.stretch,
+                packable: input.packable,
+                crop_care: *crop_care,
+            },
+            // On crops and in INT8, an end-to-end head sometimes gives an object twice.
+            needs_nms: layout.needs_nms() || input.packable,
         };
         Ok(Self {
             request,

@@ -16,7 +16,7 @@ pub fn variants(cores: usize, flags: &Overrides, offers: impl Fn(Device) -> Vec<
     splits.extend(flags.threads.is_none().then_some((1, 1)));
     splits.dedup();
     let mut tiers = Vec::new();
-    let devices = [Device::Tensorrt, Device::Cuda, Device::Npu, Device::Cpu].into_iter();
+    let devices = [Device::Tensorrt, Device::Cuda, Device::Npu, Device::IntelGpu, Device::Cpu].into_iter();
     for device in devices.filter(|&device| flags.device.is_none_or(|only| [Device::Auto, device].contains(&only))) {
         let wanted = |&precision: &_| flags.precision.is_none_or(|only| [Precision::Auto, precision].contains(&only));
         for precision in offers(device).into_iter().filter(wanted) {
@@ -26,7 +26,7 @@ pub fn variants(cores: usize, flags: &Overrides, offers: impl Fn(Device) -> Vec<
             let batched = |batch| TierConfig { workers: Some(2), max_batch: Some(batch), ..tier.clone() };
             match device {
                 Device::Cpu => tiers.extend(splits.iter().map(split)),
-                Device::Npu => tiers.push(batched(1)),
+                Device::Npu | Device::IntelGpu => tiers.push(batched(1)),
                 _ => tiers.extend(GPU_BATCHES.map(batched)),
             }
         }

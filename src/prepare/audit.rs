@@ -89,6 +89,8 @@ pub(super) struct Audit {
     all: Record,
     /// The number of objects compared.
     pub compared: u64,
+    /// Where care starts for this model, and the least that it falls to.
+    pub model_care: f32,
 }
 
 fn cell(point: Point, picture: Size) -> (usize, usize) {
@@ -99,8 +101,9 @@ fn cell(point: Point, picture: Size) -> (usize, usize) {
 impl Audit {
     /// Takes in one frame's comparisons.
     pub fn learn(&mut self, comparisons: &[Comparison], picture: Size) {
+        let (first_care, least_care) = (self.first_care(), self.model_care);
         for Comparison { label, bbox, disagreement } in comparisons {
-            let new = || Class { record: Record::default(), care: [[FIRST_CARE; SIDE]; SIDE] };
+            let new = || Class { record: Record::default(), care: [[first_care; SIDE]; SIDE] };
             let class = self.classes.entry(label_family(label).into()).or_insert_with(new);
             class.record.add(*disagreement, 1.0);
             self.all.add(*disagreement, 1.0);
@@ -112,7 +115,7 @@ impl Audit {
             let (row, column) = cell(bbox.centre(), picture);
             for (index, care) in class.care.as_flattened_mut().iter_mut().enumerate() {
                 let share = if index == row * SIDE + column { 1.0 } else { CARE_ELSEWHERE };
-                *care = (*care + share * step).clamp(0.0, 1.0);
+                *care = (*care + share * step).clamp(least_care, 1.0);
             }
             self.compared += 1;
         }
@@ -143,6 +146,10 @@ impl Audit {
         let (row, column) = cell(point, picture);
         let classes =
             self.classes.iter().filter(|(known, _)| label.is_none_or(|label| label_family(label) == &***known));
-        classes.map(|(_, class)| class.care[row][column]).reduce(f32::max).unwrap_or(FIRST_CARE)
+        classes.map(|(_, class)| class.care[row][column]).reduce(f32::max).unwrap_or(self.first_care())
+    }
+
+    fn first_care(&self) -> f32 {
+        self.model_care.max(FIRST_CARE)
     }
 }

@@ -1,5 +1,6 @@
 //! One crop's area and scale, and how crops are joined.
 
+use super::plan::CLEAR_SCORE;
 use super::tiles::SHARP_ENOUGH;
 use super::{Hint, Region};
 use crate::types::{BBox, Rect};
@@ -13,7 +14,6 @@ const SHARPNESS_BY_CARE: f32 = 1.5;
 const MARGIN_BY_CARE: f32 = 4.0;
 /// In a large picture, a generous crop has this many times the scale of a tight one.
 const SHARPEST_STEP: f32 = 1.4;
-const CLEAR_SCORE: f32 = 0.5;
 /// One crop may cost this much more than the two that it replaces, since it cuts no object between them.
 const MERGE_ALLOWANCE: f32 = 1.1;
 

@@ -151,6 +151,7 @@ impl Gate {
             self.scans.make_due();
             self.frozen = Frozen::default();
         }
+        self.audit.model_care = canvas.crop_care;
         let whole = Region::whole(picture.size, self.settings.size, canvas);
         let camera_move = self.camera_motion.observe(self.motion.shrink(&picture), now);
         let froze = self.frozen.observe(&picture, now, self.settings.frozen_after);

@@ -13,6 +13,8 @@ use crate::types::{BBox, Examined, Name, Rect, Size, ViewShift};
 pub(super) const SHARPER: f32 = 1.5;
 /// The extent, in the detector's pixels, from which it sees an object well.
 const WELL_SHOWN: f32 = 24.0;
+/// A sighting with a lower score is weak.
+pub(super) const CLEAR_SCORE: f32 = 0.5;
 
 /// What the detector takes.
 #[derive(Clone, Copy, Debug)]
@@ -20,6 +22,8 @@ pub struct Canvas {
     pub fixed: Option<Size>,
     pub stretch: bool,
     pub packable: bool,
+    /// The care that the model's self-check found its crops to need.
+    pub crop_care: f32,
 }
 
 /// A part of a frame, and the size at which the detector sees it.
@@ -170,10 +174,11 @@ impl Hint {
 
     /// Whether the tracker is waiting for a look at it, even if nothing moves there.
     /// A missing object that reappears shows as motion, so it need not be sought in every frame.
+    /// A weak box may have settled on a signpost, where nothing will ever move.
     pub(super) fn is_unsettled(&self) -> bool {
         let pause = Duration::from_millis(if self.stationary { 1900 } else { 700 });
         !self.confirmed
-            || (self.cut && !self.missing && !self.stationary)
+            || (!self.stationary && !self.missing && (self.doubtful || self.score < CLEAR_SCORE))
             || (self.missing && self.unchecked_for >= pause)
     }
 }

@@ -1,63 +1,14 @@
 //! The detector on real weights and real footage, and on small graphs for the layouts whose weights tests lack.
 
-use std::path::{Path, PathBuf};
-use std::process::Command;
-
-use image::RgbImage;
 use prost::Message;
-use watchpost::infer::{Backend, Precision, Request, Session, gpu_present, inspect, nms, runtimes};
-use watchpost::model::graph::proto::{Entry, Graph, Model, Node, Opset, Tensor, Value, element};
-use watchpost::model::{Device, Layout, ModelFile};
+use watchpost::infer::{Backend, Precision, Request, gpu_present, inspect, runtimes};
+use watchpost::model::graph::proto::Tensor;
+use watchpost::model::{Device, Layout};
 use watchpost::types::{BBox, Detection, Size};
 
 use crate::support::asset;
-
-const WHOLE: Size = Size::new(640, 480);
-
-fn file(path: PathBuf) -> ModelFile {
-    ModelFile { name: "tested".into(), path, layout: None, labels: None, devices: Vec::new() }
-}
-
-fn on_cpu(path: PathBuf, precision: Precision) -> Request {
-    Request { device: Device::Cpu, precision, ..Request::new(file(path)) }
-}
-
-fn refusal(request: &Request) -> String {
-    format!("{:#}", Backend::load(request).err().expect("the request should be refused"))
-}
-
-/// The first frame of the footage, in which three people walk.
-fn street() -> RgbImage {
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("street.png");
-    let mut ffmpeg = Command::new("ffmpeg");
-    ffmpeg.args(["-v", "error", "-i"]).arg(asset("vtest.avi")).args(["-frames:v", "1", "-s", "640x480"]).arg(&path);
-    assert!(ffmpeg.status().expect("ffmpeg is installed").success());
-    image::open(path).unwrap().into_rgb8()
-}
-
-fn run(session: &mut Session, canvas: Size, pixel: impl Fn(u32, u32) -> [u8; 3], floor: f32) -> Vec<Detection> {
-    for (at, rgb) in (0..).zip(session.input(canvas, 1).unwrap().as_chunks_mut().0) {
-        *rgb = pixel(at % canvas.width, at / canvas.width);
-    }
-    let mut found = Vec::new();
-    session.run(floor, &mut found).unwrap();
-    found.remove(0)
-}
-
-/// Left to right, in the part of `picture` that begins at `left`, `top`.
-fn objects(session: &mut Session, picture: &RgbImage, [left, top]: [u32; 2], canvas: Size) -> Vec<Detection> {
-    let mut found = run(session, canvas, |x, y| picture[(left + x, top + y)].0, 0.4);
-    nms(&mut found, 0.6, 100);
-    found.sort_by(|a, b| a.bbox.x1.total_cmp(&b.bbox.x1));
-    found
-}
-
-#[track_caller]
-fn assert_same_boxes(found: &[Detection], expected: &[Detection], iou: f32) {
-    let same = found.iter().zip(expected).all(|(a, b)| a.class == b.class && a.bbox.iou(b.bbox) > iou);
-    assert!(same && found.len() == expected.len(), "{found:?} differs from {expected:?}");
-}
+use crate::support::detection::{WHOLE, assert_same_boxes, file, objects, on_cpu, refusal, run, saved, street};
+use crate::support::graphs::{Builder, attentive_yolo, yolo_in_strips, yolov5, yolox};
 
 fn finds_the_people(precision: Precision) -> Backend {
     let picture = street();
@@ -131,7 +82,7 @@ fn damaged_files_never_panic() {
     }
     let mut random = fastrand::Rng::with_seed(2);
     let mut survivors = 0;
-    for sound in [yolox(true), yolov5(), attentive_yolo()].map(|model| model.encode_to_vec()) {
+    for sound in [yolox(1), yolov5(), attentive_yolo()].map(|model| model.encode_to_vec()) {
         for _ in 0..1500 {
             let mut bytes = sound.clone();
             (0..random.usize(1..4)).for_each(|_| bytes[random.usize(..sound.len())] = random.u8(..));
@@ -142,166 +93,21 @@ fn damaged_files_never_panic() {
     assert!((1..4500).contains(&survivors), "{survivors}");
 }
 
-/// Writes small graphs with random weights for a 64x64 input called `images` and two classes.
-struct Builder(Graph, fastrand::Rng);
-
-impl Builder {
-    fn new() -> Self {
-        Self(Graph::default(), fastrand::Rng::with_seed(3))
-    }
-
-    fn add(&mut self, op: &str, inputs: &[&str], attributes: impl FnOnce(Node) -> Node) -> String {
-        let name = format!("n{}", self.0.nodes.len());
-        self.0.nodes.push(attributes(Node::new(op, inputs, &name)));
-        name
-    }
-
-    fn op(&mut self, op: &str, inputs: &[&str]) -> String {
-        self.add(op, inputs, |node| node)
-    }
-
-    fn constant(&mut self, tensor: Tensor) -> String {
-        let name = format!("c{}", self.0.initializers.len());
-        self.0.initializers.push(Tensor { name: name.clone(), ..tensor });
-        name
-    }
-
-    fn with_ints(&mut self, op: &str, input: &str, lists: &[&[i64]]) -> String {
-        let names: Vec<_> = lists.iter().map(|list| self.constant(Tensor::of_ints("", &[list.len()], list))).collect();
-        self.op(op, &[input].into_iter().chain(names.iter().map(String::as_str)).collect::<Vec<_>>())
-    }
-
-    fn with_floats(&mut self, op: &str, input: &str, dims: &[usize], values: &[f32]) -> String {
-        let constant = self.constant(Tensor::of_floats("", dims, values));
-        self.op(op, &[input, &constant])
-    }
-
-    fn concat(&mut self, parts: &[&str], axis: i64) -> String {
-        self.add("Concat", parts, |node| node.with_int("axis", axis))
-    }
-
-    fn transpose(&mut self, input: &str, order: &[i64]) -> String {
-        self.add("Transpose", &[input], |node| node.with_ints("perm", order))
-    }
-
-    fn conv(&mut self, input: &str, [from, to, kernel, stride]: [usize; 4], gain: f32) -> String {
-        let fan = from * kernel * kernel;
-        let weights: Vec<_> = (0..to * fan).map(|_| (self.1.f32() - 0.5) * gain / (fan as f32).sqrt()).collect();
-        let weights = self.constant(Tensor::of_floats("", &[to, from, kernel, kernel], &weights));
-        let bias = self.constant(Tensor::of_floats("", &[to], &vec![0.1; to]));
-        let (strides, pads) = ([stride as i64; 2], [kernel as i64 / 2; 4]);
-        self.add("Conv", &[input, &weights, &bias], |node| node.with_ints("strides", &strides).with_ints("pads", &pads))
-    }
-
-    fn block(&mut self, input: &str, shape: [usize; 4], gain: f32) -> String {
-        let sum = self.conv(input, shape, gain);
-        let gate = self.op("Sigmoid", &[&sum]);
-        self.op("Mul", &[&sum, &gate])
-    }
-
-    fn finish(mut self, outputs: &[(&str, &[usize])]) -> Model {
-        let fixed = |name, dims: &[usize]| {
-            Value::new(name, element::F32, Some(&dims.iter().map(|&it| Some(it)).collect::<Vec<_>>()))
-        };
-        self.0.inputs = vec![fixed("images", &[1, 3, 64, 64])];
-        self.0.outputs = outputs.iter().map(|&(name, dims)| fixed(name, dims)).collect();
-        self.0.name = "small".into();
-        let metadata = vec![Entry { key: "names".into(), value: "{0: 'cat', 1: 'dog'}".into() }];
-        let opsets = vec![Opset { domain: String::new(), version: 13 }];
-        Model { ir_version: 7, graph: self.0, opsets, metadata, functions: Vec::new() }
-    }
-}
-
-/// With `lopsided`, one channel that nothing reads is so large that eight bits lose all the others.
-fn yolox(lopsided: bool) -> Model {
-    let mut b = Builder::new();
-    let phases = [[0, 0], [1, 0], [0, 1], [1, 1]].map(|[y, x]| {
-        let rows = b.with_ints("Slice", "images", &[&[y], &[i64::MAX], &[2], &[2]]);
-        b.with_ints("Slice", &rows, &[&[x], &[i64::MAX], &[3], &[2]])
-    });
-    let focus = b.concat(&phases.each_ref().map(String::as_str), 1);
-    let mut stem = b.block(&focus, [12, 4, 3, 1], 0.05);
-    if lopsided {
-        stem = b.with_floats("Add", &stem, &[1, 4, 1, 1], &[0.0, 0.0, 0.0, 1e5]);
-        let weights: Vec<f32> = (0..16).map(|at| if at % 5 == 0 && at < 15 { 1.0 } else { 0.0 }).collect();
-        stem = b.with_floats("Conv", &stem, &[4, 4, 1, 1], &weights);
-    }
-    let map = b.block(&stem, [4, 4, 3, 4], 5.0);
-    let [for_classes, for_boxes] = [(); 2].map(|()| b.block(&map, [4, 4, 3, 1], 5.0));
-    let classes = b.conv(&for_classes, [4, 2, 1, 1], 2.0);
-    let [boxes, object] = [4, 1].map(|width| b.conv(&for_boxes, [4, width, 1, 1], 1.0));
-    let [object, classes] = [object, classes].map(|logits| b.op("Sigmoid", &[&logits]));
-    let all = b.concat(&[&boxes, &object, &classes], 1);
-    let flat = b.with_ints("Reshape", &all, &[&[1, 7, 64]]);
-    let output = b.transpose(&flat, &[0, 2, 1]);
-    b.finish(&[(&output, &[1, 64, 7])])
-}
-
-fn yolov5() -> Model {
-    let mut b = Builder::new();
-    let map = b.block("images", [3, 4, 3, 32], 12.0);
-    let head = b.conv(&map, [4, 21, 1, 1], 3.0);
-    let by_anchor = b.with_ints("Reshape", &head, &[&[1, 3, 7, 2, 2]]);
-    let by_cell = b.transpose(&by_anchor, &[0, 1, 3, 4, 2]);
-    let all = b.op("Sigmoid", &[&by_cell]);
-    let [centre, size, scores] = [[0, 2], [2, 4], [4, 7]].map(|[a, z]| b.with_ints("Slice", &all, &[&[a], &[z], &[4]]));
-    let [centre, size] = [centre, size].map(|part| b.with_floats("Mul", &part, &[], &[2.0]));
-    let centre = b.with_floats("Add", &centre, &[2, 2, 2], &[-0.5, -0.5, 0.5, -0.5, -0.5, 0.5, 0.5, 0.5]);
-    let centre = b.with_floats("Mul", &centre, &[], &[32.0]);
-    let size = b.with_floats("Pow", &size, &[], &[2.0]);
-    let anchors = [[10.0, 13.0], [16.0, 30.0], [33.0, 23.0]].map(|anchor| anchor.repeat(4)).concat();
-    let size = b.with_floats("Mul", &size, &[1, 3, 2, 2, 2], &anchors);
-    let rows = b.concat(&[&centre, &size, &scores], 4);
-    let output = b.with_ints("Reshape", &rows, &[&[1, 12, 7]]);
-    b.finish(&[(&output, &[1, 12, 7])])
-}
-
-/// As YOLO11 and 26 are: a split, attention with fixed shapes, and plain distances.
-fn attentive_yolo() -> Model {
-    let mut b = Builder::new();
-    let stem = b.block("images", [3, 8, 3, 32], 12.0);
-    let split = |node: Node| Node { outputs: vec!["kept".into(), "attended".into()], ..node.with_int("axis", 1) };
-    b.add("Split", &[&stem], split);
-    let keys = b.conv("attended", [4, 4, 1, 1], 3.0);
-    let flat = b.with_ints("Reshape", &keys, &[&[1, 1, 4, 4]]);
-    let turned = b.transpose(&flat, &[0, 1, 3, 2]);
-    let likeness = b.op("MatMul", &[&turned, &flat]);
-    let weights = b.op("Softmax", &[&likeness]);
-    let mixed = b.op("MatMul", &[&flat, &weights]);
-    let mixed = b.with_ints("Reshape", &mixed, &[&[1, 4, 2, 2]]);
-    let map = b.concat(&["kept", &mixed], 1);
-    let [distances, logits] = [(4, 0.1), (2, 3.0)].map(|(width, gain)| {
-        let branch = b.block(&map, [8, 4, 3, 1], 3.0);
-        let end = b.conv(&branch, [4, width, 1, 1], gain);
-        b.with_ints("Reshape", &end, &[&[1, width as i64, 4]])
-    });
-    let [before, after] = [0, 2].map(|at| b.with_ints("Slice", &distances, &[&[at], &[at + 2], &[1]]));
-    let (shift, size) = (b.op("Sub", &[&after, &before]), b.op("Add", &[&after, &before]));
-    let shift = b.with_floats("Mul", &shift, &[], &[0.5]);
-    let centre = b.with_floats("Add", &shift, &[2, 4], &[0.5, 1.5, 0.5, 1.5, 0.5, 0.5, 1.5, 1.5]);
-    let boxes = b.concat(&[&centre, &size], 1);
-    let (boxes, scores) = (b.with_floats("Mul", &boxes, &[], &[32.0]), b.op("Sigmoid", &[&logits]));
-    let output = b.concat(&[&boxes, &scores], 1);
-    b.finish(&[(&output, &[1, 6, 4])])
-}
-
-fn saved(model: &Model, folder: &Path, precision: Precision) -> Request {
-    let path = folder.join("small.onnx");
-    std::fs::write(&path, model.encode_to_vec()).unwrap();
-    on_cpu(path, precision)
-}
-
 /// A cut serves only after it gave the exported graph's boxes, so this holds both decoders against each other.
 #[test]
 fn other_heads_are_cut_and_then_take_any_size() {
     let folder = tempfile::tempdir().unwrap();
-    let cases =
-        [(yolox(false), Layout::Yolox, 96), (yolov5(), Layout::Yolov5, 18), (attentive_yolo(), Layout::Yolov8, 6)];
+    let cases = [
+        (yolox(0), Layout::Yolox, 96),
+        (yolo_in_strips(), Layout::Yolov8, 24),
+        (yolov5(), Layout::Yolov5, 18),
+        (attentive_yolo(), Layout::Yolov8, 6),
+    ];
     for (model, layout, boxes) in cases {
         let backend = Backend::load(&saved(&model, folder.path(), Precision::Fp32)).unwrap();
         let info = backend.info();
         assert_eq!((info.layout, info.input.fixed), (layout, None), "{}", info.why);
-        assert_eq!(info.input.packable, layout != Layout::Yolov8);
+        assert!(info.input.packable);
         let found = run(&mut backend.session().unwrap(), Size::new(96, 64), |x, y| [x as u8, y as u8, 9], 0.0);
         assert_eq!(found.len(), boxes);
     }
@@ -318,9 +124,17 @@ fn a_cut_that_changes_the_boxes_is_given_up() {
 }
 
 #[test]
+fn a_layer_that_eight_bits_ruin_stays_in_floats() {
+    let folder = tempfile::tempdir().unwrap();
+    let info = Backend::load(&saved(&yolox(1), folder.path(), Precision::Int8)).unwrap().info().clone();
+    assert!(info.why.contains("1 layer in floats"), "{}", info.why);
+    assert_eq!(info.why.matches("agrees with fp32").count(), 2, "{}", info.why);
+}
+
+#[test]
 fn int8_that_disagrees_is_rejected() {
     let folder = tempfile::tempdir().unwrap();
-    let request = saved(&yolox(true), folder.path(), Precision::Auto);
+    let request = saved(&yolox(4), folder.path(), Precision::Auto);
     let info = Backend::load(&request).unwrap().info().clone();
     assert_ne!(info.precision, Precision::Int8);
     assert!(info.why.contains("int8 on OpenVINO was rejected: it failed the self-check"), "{}", info.why);

@@ -12,6 +12,8 @@ mod embed;
 mod end_to_end;
 mod engine;
 mod events;
+mod exports;
+mod gpu_form;
 mod health;
 mod ingest;
 mod layers;

@@ -113,3 +113,28 @@ fn something_that_once_passed_for_an_object_is_not_looked_at_for_ever() {
     rig.play(100, |_| vec![person(100.0)]);
     assert!(rig.messages[30..].iter().all(|message| message.examined == Examined::None && message.objects.is_empty()));
 }
+
+#[test]
+fn a_weak_track_that_stops_is_looked_at_again_and_a_clear_one_is_not() {
+    let looks_after_stopping = |score: f32| {
+        let mut rig = watch(Box::new(|_, _| vec![(0, 0.9)]));
+        rig.detector = Box::new(move |_, _| vec![(0, score)]);
+        rig.play(6, |_| vec![pacing(FRAMES)]);
+        rig.messages[FRAMES + 2..].iter().filter(|message| message.examined != Examined::None).count()
+    };
+    assert_eq!(looks_after_stopping(0.45), 4);
+    assert!(looks_after_stopping(0.9) < 4);
+}
+
+#[test]
+fn a_model_that_needs_generous_crops_has_them_from_the_start_and_keeps_them() {
+    let smallest_crop = |crop_care| {
+        let mut rig = Rig::new(&config(json!({})), true);
+        let mut traits = std::sync::Arc::into_inner(model(1, true)).unwrap();
+        traits.canvas.crop_care = crop_care;
+        rig.step(Input::Place(Placement { model: Some(traits.into()), admitted: 1.0, tier_load: 0.0 }));
+        rig.play(FRAMES, |frame| vec![pacing(frame)]);
+        rig.plans.iter().flat_map(|plan| &plan.regions).map(|region| region.size.area()).min().unwrap()
+    };
+    assert!(smallest_crop(0.25) > smallest_crop(0.0) * 5 / 4);
+}

@@ -4,7 +4,10 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::{Program, Runtime, RuntimeGraph, Target, find, nvidia, onnxruntime, openvino, processor, tensorrt_version};
+use super::{
+    Program, Runtime, RuntimeGraph, Target, find, nvidia, onnx_runner, onnxruntime, openvino, processor,
+    tensorrt_version,
+};
 use crate::infer::Precision;
 use crate::model::Device;
 
@@ -46,6 +49,7 @@ pub fn hardware(device: Device, gpu: u32) -> Result<String> {
             Ok(tensorrt.iter().fold(name, |name, version| format!("{name}, {version}")))
         }
         Device::Npu => openvino::npu(),
+        Device::IntelGpu => openvino::intel_gpu(),
         Device::Cpu | Device::Auto => Ok(processor().name),
     }
 }
@@ -53,14 +57,14 @@ pub fn hardware(device: Device, gpu: u32) -> Result<String> {
 pub fn compile(graph: RuntimeGraph, target: &Target) -> Result<Box<dyn Program>> {
     match target.runtime {
         Runtime::OpenVino => openvino::compile(graph, target),
-        Runtime::OnnxRuntime => onnxruntime::compile(graph, target),
+        Runtime::OnnxRuntime => onnx_runner::compile(graph, target),
     }
 }
 
 pub fn runtimes_of(device: Device) -> &'static [Runtime] {
     match device {
         Device::Tensorrt | Device::Cuda => &[Runtime::OnnxRuntime],
-        Device::Npu => &[Runtime::OpenVino],
+        Device::Npu | Device::IntelGpu => &[Runtime::OpenVino],
         Device::Cpu | Device::Auto => &[Runtime::OpenVino, Runtime::OnnxRuntime],
     }
 }

@@ -34,7 +34,7 @@ const UNUSED_ENDINGS: [&str; 7] = [".py", ".pyi", ".h", ".hpp", ".a", ".cmake", 
 /// A set of inference libraries.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Flavour {
-    /// ONNX Runtime and OpenVINO, for CPUs and Intel NPUs
+    /// ONNX Runtime and OpenVINO, for CPUs and Intel's NPUs and GPUs
     #[default]
     Cpu,
     /// Those, and CUDA, cuDNN and TensorRT for NVIDIA GPUs (several GB)

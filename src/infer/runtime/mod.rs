@@ -1,10 +1,12 @@
 //! The inference libraries behind one small interface.
 
+mod cuda_graphs;
 mod dispatch;
 mod find;
 mod install;
 mod jetson;
 mod nvidia;
+mod onnx_runner;
 mod onnxruntime;
 mod openvino;
 mod program;

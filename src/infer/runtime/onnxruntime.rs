@@ -1,4 +1,4 @@
-//! TensorRT, CUDA and CPUs through ONNX Runtime.
+//! Loading ONNX Runtime, and opening its sessions for TensorRT, CUDA and CPUs.
 
 use std::sync::OnceLock;
 
@@ -7,18 +7,14 @@ use ort::environment::Environment;
 use ort::ep::cuda::ConvAlgorithmSearch;
 use ort::ep::{self, ExecutionProviderDispatch};
 use ort::logging::LogLevel;
-use ort::memory::{AllocationDevice, Allocator, AllocatorType, MemoryInfo, MemoryType};
+use ort::session::Session;
 use ort::session::builder::{AutoDevicePolicy, GraphOptimizationLevel};
-use ort::session::{Session, SessionInputValue};
-use ort::value::{Tensor, TensorElementType, TensorRef};
-use parking_lot::Mutex;
 
-use super::program::{Program, Runner, RuntimeGraph, Target, spread};
+use super::program::{RuntimeGraph, Target};
 use super::{find, nvidia};
 use crate::infer::Precision;
-use crate::infer::task::OutputTensor;
 use crate::model::Device;
-use crate::model::graph::{PIXELS, Scaling};
+use crate::model::graph::PIXELS;
 use crate::types::Size;
 
 /// Keeps ONNX Runtime from reporting to its maker. A program should call this before it starts any thread.
@@ -60,15 +56,14 @@ pub fn probe(device: Device, gpu: u32) -> Result<()> {
     nvidia::preload(device);
     let provider = match device {
         Device::Tensorrt => ep::TensorRT::default().with_device_id(gpu as i32).build(),
-        _ => cuda(gpu),
+        _ => cuda(gpu).build(),
     };
     let builder = Session::builder(environment()?)?.with_execution_providers([provider.error_on_failure()]);
     builder.map(drop).map_err(|error| anyhow!("its libraries do not load ({error}); {fix}"))
 }
 
-fn cuda(gpu: u32) -> ExecutionProviderDispatch {
-    let provider = ep::CUDA::default().with_device_id(gpu as i32);
-    provider.with_conv_algorithm_search(ConvAlgorithmSearch::Heuristic).build().error_on_failure()
+fn cuda(gpu: u32) -> ep::CUDA {
+    ep::CUDA::default().with_device_id(gpu as i32).with_conv_algorithm_search(ConvAlgorithmSearch::Heuristic)
 }
 
 fn tensorrt(graph: &RuntimeGraph, target: &Target) -> ExecutionProviderDispatch {
@@ -101,8 +96,24 @@ fn tensorrt(graph: &RuntimeGraph, target: &Target) -> ExecutionProviderDispatch 
     provider.build().error_on_failure()
 }
 
-fn open(environment: &Environment, graph: &RuntimeGraph, target: &Target) -> ort::Result<Session> {
-    let builder = Session::builder(environment)?
+/// CUDA plans its convolutions anew whenever the batch changes, so runs are padded to one of these.
+pub(super) fn batch_steps(target: &Target) -> Vec<usize> {
+    let [least, most] = target.batch;
+    std::iter::successors(Some(least), |&batch| (batch < most).then(|| most.min(batch * 4))).collect()
+}
+
+/// With `recorded_batch`, the session takes only that batch, and records it as a CUDA graph.
+pub(super) fn open(graph: &RuntimeGraph, target: &Target, recorded_batch: Option<usize>) -> Result<Session> {
+    open_in(environment()?, graph, target, recorded_batch).context("ONNX Runtime cannot load the graph")
+}
+
+fn open_in(
+    environment: &Environment,
+    graph: &RuntimeGraph,
+    target: &Target,
+    recorded_batch: Option<usize>,
+) -> ort::Result<Session> {
+    let mut builder = Session::builder(environment)?
         .with_log_level(LogLevel::Error)?
         .with_optimization_level(GraphOptimizationLevel::All)?
         .with_intra_threads(target.threads)?
@@ -110,116 +121,25 @@ fn open(environment: &Environment, graph: &RuntimeGraph, target: &Target) -> ort
         .with_inter_op_spinning(false)?
         // A pattern is kept for every shape ever seen.
         .with_memory_pattern(target.fixed.is_some())?;
+    let mut cuda = cuda(target.gpu);
+    if let Some(batch) = recorded_batch {
+        // Shapes then fold into constants. A node that computed one on the CPU could not be recorded.
+        builder = builder.with_dimension_override(format!("{PIXELS}_0"), batch as i64)?;
+        cuda = cuda.with_cuda_graph(true);
+    }
+    // Tensor cores convolve with the channels last.
+    if (target.device, target.precision) == (Device::Cuda, Precision::Fp16) {
+        cuda = cuda.with_prefer_nhwc(true);
+    }
+    let cuda = cuda.build().error_on_failure();
     let mut builder = match target.device {
         // CUDA takes the nodes that TensorRT does not.
-        Device::Tensorrt => builder.with_execution_providers([tensorrt(graph, target), cuda(target.gpu)])?,
-        Device::Cuda => builder.with_execution_providers([cuda(target.gpu)])?,
+        Device::Tensorrt => builder.with_execution_providers([tensorrt(graph, target), cuda])?,
+        Device::Cuda => builder.with_execution_providers([cuda])?,
         _ => builder.with_auto_device(AutoDevicePolicy::PreferCPU)?,
     };
     match graph {
         RuntimeGraph::Encoded(bytes) => builder.commit_from_memory(bytes),
         RuntimeGraph::File { path, .. } => builder.commit_from_file(path),
-    }
-}
-
-struct Opener {
-    graph: RuntimeGraph,
-    target: Target,
-    /// Made while compiling, to show that it can be.
-    first: Mutex<Option<Sessions>>,
-}
-
-pub fn compile(graph: RuntimeGraph, target: &Target) -> Result<Box<dyn Program>> {
-    let first = Mutex::new(Some(Sessions::new(&graph, target)?));
-    Ok(Box::new(Opener { graph, target: target.clone(), first }))
-}
-
-impl Program for Opener {
-    fn runner(&self) -> Result<Box<dyn Runner>> {
-        let first = self.first.lock().take();
-        Ok(Box::new(first.map_or_else(|| Sessions::new(&self.graph, &self.target), Ok)?))
-    }
-}
-
-struct Sessions {
-    /// Memory that a GPU reads directly, before its allocator so that it is freed first.
-    pinned: Option<(Tensor<u8>, Allocator)>,
-    /// CUDA plans its convolutions anew whenever the batch changes, so it has a session for each of a few
-    /// batches, to which runs are padded. Every other device has one, for any batch.
-    sessions: Vec<(Option<usize>, Session)>,
-    scaling: Option<Scaling>,
-    pixels: Vec<u8>,
-    planes: Vec<f32>,
-    canvas: Size,
-    count: usize,
-}
-
-impl Sessions {
-    fn new(graph: &RuntimeGraph, target: &Target) -> Result<Self> {
-        let [least, most] = target.batch;
-        let steps = std::iter::successors(Some(least), |&batch| (batch < most).then(|| most.min(batch * 4)));
-        let batches: Vec<_> = if target.device == Device::Cuda { steps.map(Some).collect() } else { vec![None] };
-        let mut sessions = Vec::new();
-        for batch in batches {
-            sessions.push((batch, open(environment()?, graph, target).context("ONNX Runtime cannot load the graph")?));
-        }
-        let mut pinned = None;
-        if let Some(canvas) = target.fixed.filter(|_| target.device != Device::Cpu) {
-            let (device, gpu) = (AllocationDevice::CUDA_PINNED, target.gpu as i32);
-            let allocate = || {
-                let memory = MemoryInfo::new(device, gpu, AllocatorType::Device, MemoryType::CPUOutput)?;
-                let allocator = Allocator::new(&sessions[0].1, memory)?;
-                let mut tensor = Tensor::<u8>::new(&allocator, [most * canvas.area() * 3])?;
-                tensor.try_extract_tensor_mut::<u8>()?.1.fill(0);
-                ort::Result::Ok((tensor, allocator))
-            };
-            let warn =
-                |error: &ort::Error| tracing::warn!("copies to the GPU will be slower: no pinned memory ({error})");
-            pinned = allocate().inspect_err(warn).ok();
-        }
-        let scaling = if let RuntimeGraph::File { scaling, .. } = graph { Some(*scaling) } else { None };
-        Ok(Self { pinned, sessions, scaling, pixels: vec![], planes: vec![], canvas: Size::default(), count: 0 })
-    }
-}
-
-impl Runner for Sessions {
-    fn pixels(&mut self, canvas: Size, count: usize) -> Result<&mut [u8]> {
-        let padded = self.sessions.iter().filter_map(|(batch, _)| *batch).find(|&batch| batch >= count);
-        (self.canvas, self.count) = (canvas, padded.unwrap_or(count));
-        let buffer = match &mut self.pinned {
-            Some((tensor, _)) => tensor.extract_tensor_mut().1,
-            None => {
-                self.pixels.resize(self.count * canvas.area() * 3, 0);
-                &mut self.pixels
-            }
-        };
-        buffer.get_mut(..count * canvas.area() * 3).context("the batch is larger than its buffer")
-    }
-
-    fn run(&mut self, read: &mut dyn FnMut(&[OutputTensor]) -> Result<()>) -> Result<()> {
-        let (count, height, width) = (self.count, self.canvas.height as usize, self.canvas.width as usize);
-        let buffer = self.pinned.as_ref().map_or(&self.pixels[..], |(tensor, _)| tensor.extract_tensor().1);
-        let pixels = &buffer[..count * height * width * 3];
-        let input: SessionInputValue = match self.scaling {
-            None => TensorRef::from_array_view(([count, height, width, 3], pixels))?.into(),
-            Some(scaling) => {
-                self.planes.resize(pixels.len(), 0.0);
-                spread(pixels, self.canvas, scaling, &mut self.planes);
-                TensorRef::from_array_view(([count, 3, height, width], &self.planes[..]))?.into()
-            }
-        };
-        let fitting = self.sessions.iter_mut().find(|(batch, _)| batch.is_none_or(|batch| batch == count));
-        let (_, session) = fitting.context("no session takes this batch")?;
-        let results = session.run([input]).context("ONNX Runtime failed to run the model")?;
-        let mut outputs = Vec::with_capacity(results.len());
-        for index in 0..results.len() {
-            let result = &results[index];
-            outputs.push(if *result.data_type() == TensorElementType::Uint8 {
-                result.try_extract_tensor().map(|(dims, bytes)| OutputTensor { dims, values: &[], bytes })?
-            } else {
-                result.try_extract_tensor().map(|(dims, values)| OutputTensor { dims, values, bytes: &[] })?
-            });
-        }
-        read(&outputs)
     }
 }

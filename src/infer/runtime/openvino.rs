@@ -1,4 +1,4 @@
-//! CPUs and Intel NPUs through OpenVINO.
+//! CPUs, and Intel's NPUs and GPUs, through OpenVINO.
 
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
@@ -21,6 +21,8 @@ const MAX_FIXED_SHAPES: usize = 4;
 const MAX_BYTES_TO_COPY: usize = 48 << 20;
 /// Every new shape generates about 6 MiB of kernels. This keeps those of some twenty shapes, a fifth of the default.
 const KERNELS_KEPT: &str = "1000";
+/// Its PCI vendor id.
+const INTEL: &str = "0x8086";
 
 /// Properties are set on the core, so whoever compiles holds it from the first property to the end.
 fn core() -> Result<MutexGuard<'static, Core>> {
@@ -35,7 +37,11 @@ fn core() -> Result<MutexGuard<'static, Core>> {
 }
 
 fn device_type(device: Device) -> DeviceType<'static> {
-    if device == Device::Npu { DeviceType::NPU } else { DeviceType::CPU }
+    match device {
+        Device::Npu => DeviceType::NPU,
+        Device::IntelGpu => DeviceType::GPU,
+        _ => DeviceType::CPU,
+    }
 }
 
 pub fn version() -> Result<String> {
@@ -50,10 +56,20 @@ pub fn npu() -> Result<String> {
     name.map_err(|_| anyhow!("OpenVINO finds no NPU; install Intel's NPU driver and join the `render` group"))
 }
 
+pub fn intel_gpu() -> Result<String> {
+    // OpenVINO's GPU plugin would also take another maker's OpenCL device.
+    let cards = Path::new("/sys/class/drm").read_dir().into_iter().flatten().flatten();
+    let mut vendors = cards.filter_map(|card| std::fs::read_to_string(card.path().join("device/vendor")).ok());
+    ensure!(vendors.any(|vendor| vendor.trim() == INTEL), "no Intel GPU is present");
+    let name = core()?.get_property(&DeviceType::GPU, &PropertyKey::DeviceFullName);
+    name.map_err(|_| anyhow!("OpenVINO finds no GPU; install intel-opencl-icd and join the `render` group"))
+}
+
 pub fn precisions(device: Device) -> Result<Vec<Precision>> {
     let listed = core()?.get_property(&device_type(device), &PropertyKey::DeviceCapabilities)?.to_lowercase();
     let all = [Precision::Int8, Precision::Bf16, Precision::Fp16, Precision::Fp32];
-    Ok(all.into_iter().filter(|precision| listed.contains(&precision.to_string())).collect())
+    let is_offered = |precision: &Precision| device == Device::Cpu || *precision != Precision::Bf16;
+    Ok(all.into_iter().filter(is_offered).filter(|precision| listed.contains(&precision.to_string())).collect())
 }
 
 struct Compiled {
@@ -109,6 +125,11 @@ fn build(graph: &RuntimeGraph, target: &Target, fixed: Option<Size>) -> Result<C
         // Not a public property, so a release without it must still work.
         let _ = core.set_property(&device, &RwPropertyKey::Other("CPU_RUNTIME_CACHE_CAPACITY".into()), KERNELS_KEPT);
     } else {
+        if target.device == Device::IntelGpu {
+            // It computes in FP16 unless told otherwise.
+            let floats = if target.precision == Precision::Fp32 { "f32" } else { "f16" };
+            core.set_property(&device, &RwPropertyKey::HintInferencePrecision, floats)?;
+        }
         let folder = target.compiled.as_deref().and_then(Path::to_str).unwrap_or_default();
         core.set_property(&device, &RwPropertyKey::CacheDir, folder)?;
     }

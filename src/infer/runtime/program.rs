@@ -40,6 +40,8 @@ pub struct Target {
     pub batch: [usize; 2],
     pub gpu: u32,
     pub dla_core: Option<u32>,
+    /// Runs are recorded as CUDA graphs.
+    pub recorded: bool,
     /// A folder for what is compiled from exactly this graph.
     pub compiled: Option<PathBuf>,
 }

@@ -24,7 +24,7 @@ pub struct RuntimeReport {
 /// Loads every runtime that is installed.
 pub fn runtimes() -> Vec<RuntimeReport> {
     vec![
-        report(Runtime::OpenVino, openvino::version(), &[Device::Cpu, Device::Npu]),
+        report(Runtime::OpenVino, openvino::version(), &[Device::Cpu, Device::Npu, Device::IntelGpu]),
         report(Runtime::OnnxRuntime, onnxruntime::version(), &[Device::Cpu, Device::Cuda, Device::Tensorrt]),
     ]
 }

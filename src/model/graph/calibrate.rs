@@ -5,8 +5,10 @@ use std::collections::{BTreeMap, HashSet};
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
+use super::proto::{Graph, Node};
+
 /// Above this range, 8 bits no longer resolve the dip of a SiLU, where most values lie.
-const COARSE: f32 = 20.0;
+pub(super) const COARSE: f32 = 20.0;
 /// Real objects excite deep layers more than synthetic pictures do.
 const HEADROOM: f32 = 1.25;
 /// A positive float without these last bits is its bin: 32 to each power of two.
@@ -16,8 +18,28 @@ const BIN_SHIFT: u32 = 18;
 pub struct Calibration {
     /// The least and the greatest value to represent.
     pub(super) ranges: BTreeMap<String, [f32; 2]>,
-    /// The mean of each channel that a convolution reads.
+    /// The mean of each channel that a convolution reads or writes.
     pub(super) means: BTreeMap<String, Vec<f32>>,
+    /// The variance of each such channel. It is needed only until `fragility` is known.
+    #[serde(skip)]
+    pub(super) variances: BTreeMap<String, Vec<f32>>,
+    /// How much each convolution, named by its output, suffers from an 8-bit input.
+    pub(super) fragility: BTreeMap<String, f32>,
+}
+
+impl Calibration {
+    /// The number of convolutions that can be quantised.
+    pub fn layers(&self) -> usize {
+        self.fragility.len()
+    }
+
+    /// The outputs of the `count` most fragile convolutions that `graph` still has.
+    pub(super) fn most_fragile<'a>(&self, graph: &'a Graph, count: usize) -> HashSet<&'a str> {
+        let fragility = |node: &'a Node| Some((node.output(), *self.fragility.get(node.output())?));
+        let mut ranked: Vec<(&str, f32)> = graph.nodes.iter().filter_map(fragility).collect();
+        ranked.sort_by(|a, b| b.1.total_cmp(&a.1));
+        ranked.into_iter().take(count).map(|(name, _)| name).collect()
+    }
 }
 
 /// Watches the outputs of a calibration graph.
@@ -29,7 +51,9 @@ struct TensorStatistics {
     range: [f32; 2],
     /// Counts of magnitudes. Empty where only the means are wanted.
     bins: Vec<u32>,
+    /// Of each channel's mean and variance in a run.
     sums: Vec<f32>,
+    variance_sums: Vec<f32>,
     runs: u32,
 }
 
@@ -50,8 +74,12 @@ impl Observer {
         let Some(watched) = self.0.get_mut(output) else { return };
         let channels = dims.get(1).map_or(1, |&channels| channels.max(1) as usize);
         watched.sums.resize(channels, 0.0);
-        for (sum, plane) in watched.sums.iter_mut().zip(values.chunks((values.len() / channels).max(1))) {
-            *sum += plane.iter().sum::<f32>() / plane.len() as f32;
+        watched.variance_sums.resize(channels, 0.0);
+        for (channel, plane) in values.chunks((values.len() / channels).max(1)).take(channels).enumerate() {
+            let mean = plane.iter().sum::<f32>() / plane.len() as f32;
+            watched.sums[channel] += mean;
+            watched.variance_sums[channel] +=
+                plane.iter().map(|value| (value - mean).powi(2)).sum::<f32>() / plane.len() as f32;
         }
         watched.runs += 1;
         if !watched.bins.is_empty() {
@@ -62,16 +90,18 @@ impl Observer {
         }
     }
 
-    pub fn finish(self) -> Result<Calibration> {
+    pub(super) fn finish(self) -> Result<Calibration> {
         let mut calibration = Calibration::default();
-        for TensorStatistics { name, range: [low, high], bins, sums, runs } in self.0 {
+        for TensorStatistics { name, range: [low, high], bins, sums, variance_sums, runs } in self.0 {
             let is_finite = sums.iter().chain([&low, &high]).all(|value| value.is_finite());
             ensure!(is_finite, "the model computes infinite values");
             if !bins.is_empty() {
                 let high = if high < COARSE { COARSE.min(high * HEADROOM) } else { least_error_limit(&bins, high) };
                 calibration.ranges.insert(name.clone(), [low, high]);
             }
-            calibration.means.insert(name, sums.iter().map(|sum| sum / runs as f32).collect());
+            let means = |sums: &[f32]| sums.iter().map(|sum| sum / runs as f32).collect::<Vec<_>>();
+            calibration.variances.insert(name.clone(), means(&variance_sums));
+            calibration.means.insert(name, means(&sums));
         }
         Ok(calibration)
     }

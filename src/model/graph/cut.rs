@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::edit::Index;
 use super::proto::{Graph, Model, Node};
-use super::simplify;
+use super::{attention, simplify};
 use crate::model::Layout;
 use crate::types::Size;
 
@@ -57,12 +57,12 @@ impl Cut {
         let strides = strides(graph, input);
         let (kind, classes, ends) = head(graph, &strides)?;
         graph.end_at(&ends.iter().flat_map(|level| level.tensors.clone()).collect::<Vec<_>>());
-        ensure!(!graph.nodes.iter().flat_map(|it| &it.attributes).any(|it| it.graph.is_some()), "it has branches");
+        ensure!(!graph.has_branches(), "it has branches");
         let index = graph.index();
         let stem = |node: &&Node| node.is_ungrouped_conv() && index.weights(node).is_some_and(|it| it.1[1] == 3);
         ensure!(index.consumers(input).iter().all(stem), "it does not begin with a convolution");
         if let Some(size) = size {
-            simplify::free_reshapes(graph, size, &strides)?;
+            attention::free_reshapes(graph, size, &strides)?;
         }
         simplify::split_convolutions(graph);
         let layout = match kind {
@@ -76,6 +76,9 @@ impl Cut {
 
     /// Checks the head against what the whole model is known to be. Each pixel is multiplied by `gain`.
     pub(super) fn fitted_to(mut self, layout: Layout, classes: usize, bgr: bool, gain: f32) -> Result<Self> {
+        if (layout, self.layout) == (Layout::Yolonas, Layout::Yolov8) {
+            self.layout = layout;
+        }
         ensure!(layout == self.layout || layout == Layout::End2end, "its head is of another layout");
         ensure!(self.classes == classes, "its head does not give one score for each class");
         if bgr {
@@ -88,11 +91,6 @@ impl Cut {
     /// Each side of a canvas is a multiple of this.
     pub fn step(&self) -> u32 {
         self.ends.iter().map(|level| level.stride).fold(32, u32::max)
-    }
-
-    /// Without attention, a cell sees only its surroundings, so unrelated pictures can share a canvas.
-    pub fn is_convolutional(&self) -> bool {
-        !self.model.graph.has_op("MatMul")
     }
 }
 
@@ -149,7 +147,8 @@ fn head(graph: &Graph, strides: &HashMap<String, f32>) -> Result<(HeadKind, usiz
 /// Tells the convolutions of one level apart, and puts them in the order of `HeadKind`.
 fn roles<'a>(index: &Index, convs: &[&'a Node]) -> Result<(HeadKind, usize, Vec<&'a Node>)> {
     let width = |conv: &Node| index.weights(conv).map_or(0, |(_, shape)| shape[0]);
-    let is_box = |conv| matches!(width(conv), 4 | 64);
+    // Four sides, each as one number or as a distribution over 16 bins, or YOLO-NAS's 17.
+    let is_box = |conv| matches!(width(conv), 4 | 64 | 68);
     match *convs {
         [all] if width(all) % 3 == 0 && width(all) > 15 => Ok((HeadKind::Anchors, width(all) / 3 - 5, vec![all])),
         [boxes, classes] | [classes, boxes] if is_box(boxes) => {

@@ -11,6 +11,8 @@ use crate::types::{Name, Size};
 
 const MAX_SIDE: usize = 8192;
 const MAX_BATCH: usize = 256;
+/// A transformer gives a box for each of a few hundred queries, and YOLO one for each of thousands of cells.
+const MOST_QUERIES: usize = 1000;
 /// The second input of the original RT-DETR and of D-FINE.
 pub(super) const TARGET_SIZES: &str = "orig_target_sizes";
 
@@ -50,6 +52,11 @@ pub enum Coding {
     Queries,
     /// Logits beside boxes as fractions. With a softmax, the last class is "nothing".
     Logits { logits: usize, boxes: usize, softmax: bool },
+    /// `[B, N, 4]` of corners in pixels, beside `[B, N, C]` of class scores.
+    Apart { boxes: usize, scores: usize },
+    /// What a cut graph selects for a GPU: centre and size in pixels, the best scores, and then their positions among
+    /// the wanted classes.
+    Selected,
     /// Classes, corners as fractions, and scores.
     Triples { classes: usize, boxes: usize, scores: usize },
 }
@@ -149,12 +156,14 @@ fn recognise(model: &Model, outputs: &[Port], size: Option<Size>, head: Option<H
     if deformable || graph.inputs.iter().any(|input| input.name == TARGET_SIZES) {
         return Some(Layout::Rtdetr);
     }
+    let cells = size.map(|size| [8, 16, 32].map(|stride| size.area() / (stride * stride)).iter().sum::<usize>());
     if logits_and_boxes(outputs).is_some() {
-        return Some(Layout::Detr);
+        let rows = outputs[0].shape.get(1).copied().flatten();
+        let has_cells = rows.is_some_and(|rows| Some(rows) == cells || rows > MOST_QUERIES);
+        return Some(if has_cells || head == Some(HeadKind::Distances) { Layout::Yolonas } else { Layout::Detr });
     }
     let [_, rows, columns] = outputs.first()?.shape[..] else { return None };
     let selects = graph.has_op("TopK") || graph.has_op("NonMaxSuppression") || model.meta("end2end") == Some("True");
-    let cells = size.map(|size| [8, 16, 32].map(|stride| size.area() / (stride * stride)).iter().sum::<usize>());
     Some(match (head, rows, columns) {
         (_, _, Some(6) | None) if selects => Layout::End2end,
         (Some(HeadKind::Distances), ..) => Layout::Yolov8,
@@ -194,7 +203,13 @@ fn coding(model: &Model, layout: Layout, outputs: &[Port]) -> Option<(Coding, Op
             let softmax = layout == Layout::Detr;
             (Coding::Logits { logits, boxes, softmax }, classes(logits, 2, softmax.into())?)
         }
-        (Layout::Detr, None) => return None,
+        (Layout::Yolonas, Some((scores, boxes))) => {
+            // With four classes only the order tells them apart, and boxes come first.
+            let is_unclear = width == Some(4) && !outputs[boxes].name.contains("boxes");
+            let (boxes, scores) = if is_unclear { (0, 1) } else { (boxes, scores) };
+            (Coding::Apart { boxes, scores }, classes(scores, 2, 0)?)
+        }
+        (Layout::Detr | Layout::Yolonas, None) => return None,
         (Layout::Rtdetr, None) if outputs.len() == 3 => {
             (Coding::Triples { classes: named("labels")?, boxes: named("boxes")?, scores: named("scores")? }, None)
         }

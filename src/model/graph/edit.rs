@@ -15,6 +15,10 @@ impl Model {
     pub fn opset(&self) -> i64 {
         self.opsets.iter().find(|set| matches!(&*set.domain, "" | "ai.onnx")).map_or(0, |set| set.version)
     }
+
+    pub fn set_opset(&mut self, version: i64) {
+        self.opsets.iter_mut().filter(|set| matches!(&*set.domain, "" | "ai.onnx")).for_each(|it| it.version = version);
+    }
 }
 
 impl Node {
@@ -118,6 +122,18 @@ impl Tensor {
         })
     }
 
+    /// The values of a quantised tensor, if it holds as many as it claims.
+    pub fn small_integers(&self) -> Option<Vec<i32>> {
+        let values: Vec<i32> = match self.element {
+            element::U8 | element::I8 | element::I32 if self.raw.is_empty() => self.int32_data.clone(),
+            element::U8 => self.raw.iter().map(|&byte| byte.into()).collect(),
+            element::I8 => self.raw.iter().map(|&byte| (byte as i8).into()).collect(),
+            element::I32 => self.raw.as_chunks().0.iter().map(|&bytes| i32::from_le_bytes(bytes)).collect(),
+            _ => return None,
+        };
+        (Some(values.len()) == self.count()).then_some(values)
+    }
+
     /// A float tensor of these entries of the first axis.
     pub fn rows(&self, name: &str, rows: &[usize]) -> Option<Self> {
         let (values, mut shape) = (self.floats()?, self.shape());
@@ -155,6 +171,11 @@ impl Value {
 impl Graph {
     pub fn has_op(&self, op: &str) -> bool {
         self.nodes.iter().any(|node| node.op == op)
+    }
+
+    /// Nested graphs may read any tensor, so a graph that has them cannot be pruned.
+    pub fn has_branches(&self) -> bool {
+        self.nodes.iter().flat_map(|node| &node.attributes).any(|attribute| attribute.graph.is_some())
     }
 
     /// The inputs that a caller must give: old files also list their weights.

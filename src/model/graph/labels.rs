@@ -7,29 +7,44 @@ use crate::types::Name;
 
 const MAX_CLASSES: usize = u16::MAX as usize;
 
-/// From the file's metadata, else from the config, else COCO's. `classes` is absent when the graph does not say.
+/// From the config, else from the file's metadata, else COCO's, else numbers. `classes` is absent when the graph does
+/// not say.
 pub fn choose(metadata: Option<&str>, configured: Option<&[String]>, classes: Option<usize>) -> Result<Vec<Name>> {
+    ensure!(classes.unwrap_or(0) <= MAX_CLASSES, "it has more than {MAX_CLASSES} classes");
     let fits = |names: &[String]| !names.is_empty() && classes.is_none_or(|classes| classes == names.len());
+    let misfit = |names: &[String]| {
+        let classes = classes.map_or("some".into(), |classes| classes.to_string());
+        let advice = "name each class once, in the order of training";
+        format!("it has {classes} classes, but `labels` names {}; {advice}", names.len())
+    };
     let mut coco: Vec<String> = COCO_LABELS.map(String::from).into();
-    let names = match (metadata.map(quoted_values).filter(|names| fits(names)), configured, classes) {
-        (Some(names), ..) => names,
-        (None, Some(names), _) if fits(names) => names.to_vec(),
-        (None, Some(names), _) => bail!(
-            "it has {} classes, but `labels` names {}; name each class once, in the order of training",
-            classes.map_or("some".into(), |classes| classes.to_string()),
-            names.len()
-        ),
+    let names = match (configured, metadata.map(quoted_values).filter(|names| fits(names)), classes) {
+        (Some(names), ..) if fits(names) => names.to_vec(),
+        (Some(names), Some(own), _) => {
+            tracing::warn!("a model keeps the labels of its file, because {}", misfit(names));
+            own
+        }
+        (Some(names), None, _) => bail!(misfit(names)),
+        (None, Some(own), _) => own,
         (None, None, Some(80) | None) => coco,
         (None, None, Some(91)) => {
             COCO_GAPS.iter().for_each(|&gap| coco.insert(gap, UNUSED_LABEL.into()));
             coco
         }
-        (None, None, Some(classes)) => {
-            bail!("it does not name its {classes} classes; list them as `labels` in its [models] table")
-        }
+        (None, None, Some(classes)) => (0..classes).map(numbered).collect(),
     };
     ensure!(names.len() <= MAX_CLASSES, "it has more than {MAX_CLASSES} classes");
     Ok(names.into_iter().map(Name::from).collect())
+}
+
+fn numbered(class: usize) -> String {
+    format!("class{class}")
+}
+
+/// How to name the classes, if they have only numbers.
+pub fn naming_advice(labels: &[Name]) -> Option<&'static str> {
+    let are_numbered = labels.iter().enumerate().all(|(class, label)| **label == *numbered(class));
+    are_numbered.then_some("its classes are only numbered; name them with `labels` in its [models.NAME] table")
 }
 
 /// The strings of a Python or JSON list, or the values of such a dictionary.
@@ -59,14 +74,18 @@ mod tests {
     }
 
     #[test]
-    fn metadata_comes_before_the_config_and_that_before_coco() {
+    fn the_config_comes_before_metadata_then_coco_and_then_numbers() {
         let configured = ["helmet".to_string()];
-        assert_eq!(&*choose(Some("{0: 'hat'}"), Some(&configured), Some(1)).unwrap()[0], "hat");
+        assert_eq!(&*choose(Some("{0: 'hat'}"), Some(&configured), Some(1)).unwrap()[0], "helmet");
+        assert_eq!(&*choose(Some("['hat', 'cap']"), Some(&configured), Some(2)).unwrap()[0], "hat");
         assert_eq!(&*choose(None, Some(&configured), Some(1)).unwrap()[0], "helmet");
         assert_eq!(&*choose(None, None, Some(80)).unwrap()[79], "toothbrush");
         let sparse = choose(None, None, Some(91)).unwrap();
         assert_eq!([&*sparse[1], &*sparse[13], &*sparse[90]], ["person", "stop sign", "toothbrush"]);
-        assert!(choose(None, None, Some(3)).is_err());
+        let numbered = choose(None, None, Some(3)).unwrap();
+        assert_eq!(&*numbered[2], "class2");
+        assert!(naming_advice(&numbered).is_some() && naming_advice(&sparse).is_none());
+        assert!(choose(None, None, Some(usize::MAX)).is_err());
         assert!(choose(None, Some(&configured), Some(3)).is_err());
     }
 }

@@ -19,6 +19,15 @@ pub enum Dialect {
     TensorRt,
 }
 
+/// How to quantise a graph.
+#[derive(Clone, Copy)]
+pub struct Int8<'a> {
+    pub dialect: Dialect,
+    pub calibration: &'a Calibration,
+    /// So many of the most fragile convolutions stay in floats.
+    pub float_layers: usize,
+}
+
 /// Below this a SiLU is zero for all practical purposes.
 const SILU_FLOOR: f32 = -7.0;
 
@@ -31,11 +40,11 @@ fn moved(node: &Node) -> &[String] {
     }
 }
 
-/// The tensors that convolutions read, and those that are moved into them.
-fn conv_inputs(graph: &Graph) -> HashSet<&str> {
+/// The tensors that convolutions read, and those that are moved into them. `floats` names convolutions to leave out.
+fn conv_inputs<'a>(graph: &'a Graph, floats: &HashSet<&str>) -> HashSet<&'a str> {
     let mut tensors = HashSet::new();
     for node in graph.nodes.iter().rev() {
-        if node.op == "Conv" {
+        if node.op == "Conv" && !floats.contains(node.output()) {
             tensors.insert(node.input(0));
         } else if node.outputs.iter().any(|name| tensors.contains(name.as_str())) {
             tensors.extend(moved(node).iter().map(String::as_str));
@@ -46,7 +55,7 @@ fn conv_inputs(graph: &Graph) -> HashSet<&str> {
 
 /// The tensors whose ranges must be measured; the others follow from these.
 pub(super) fn measured(graph: &Graph) -> Vec<String> {
-    let (index, inputs) = (graph.index(), conv_inputs(graph));
+    let (index, inputs) = (graph.index(), conv_inputs(graph, &HashSet::new()));
     let is_measured = |node: &&Node| match &*node.op {
         "Conv" if !index.consumers(node.output()).iter().all(|next| matches!(&*next.op, "Sigmoid" | "Mul")) => true,
         _ => {
@@ -56,9 +65,19 @@ pub(super) fn measured(graph: &Graph) -> Vec<String> {
     graph.nodes.iter().filter(is_measured).map(|node| node.output().into()).collect()
 }
 
+/// The range of each tensor that a convolution reads.
+pub(super) fn input_ranges<'a>(graph: &'a Graph, seen: &Calibration) -> HashMap<&'a str, [f32; 2]> {
+    plan(graph, Dialect::TensorRt, seen, &HashSet::new())
+}
+
 /// The range of every tensor that is 8-bit in this dialect.
-fn plan<'a>(graph: &'a Graph, index: &Index<'a>, dialect: Dialect, seen: &Calibration) -> HashMap<&'a str, [f32; 2]> {
-    let (inputs, ranges) = (conv_inputs(graph), &seen.ranges);
+fn plan<'a>(
+    graph: &'a Graph,
+    dialect: Dialect,
+    seen: &Calibration,
+    floats: &HashSet<&str>,
+) -> HashMap<&'a str, [f32; 2]> {
+    let (index, inputs, ranges) = (graph.index(), conv_inputs(graph, floats), &seen.ranges);
     let known = ranges.iter().filter_map(|(name, &range)| Some((index.producer(name)?.output(), range)));
     let mut plan: HashMap<&str, [f32; 2]> = known.collect();
     if dialect != Dialect::OnnxRuntime {
@@ -88,19 +107,33 @@ fn plan<'a>(graph: &'a Graph, index: &Index<'a>, dialect: Dialect, seen: &Calibr
                     plan.insert(node.input(1), [0.0, 1.0]);
                 }
             }
+            // Its integer convolution rounds its output too, so the one before a float layer must be in floats as well.
+            for conv in floats.iter().filter_map(|name| index.producer(name)) {
+                let before = index.conv_behind_silu(conv.input(0));
+                for sums in [Some(conv), before].into_iter().flatten().map(Node::output) {
+                    let gates = index.consumers(sums).iter().filter(|next| next.op == "Sigmoid").map(|it| it.output());
+                    gates.chain([sums]).for_each(|name| _ = plan.remove(name));
+                }
+                if !inputs.contains(conv.input(0)) {
+                    plan.remove(conv.input(0));
+                }
+            }
         }
     }
     plan
 }
 
-pub(super) fn quantise(graph: &mut Graph, input: &str, gain: f32, dialect: Dialect, seen: &Calibration) -> Result<()> {
-    let index = graph.index();
-    let plan = plan(graph, &index, dialect, seen);
+pub(super) fn quantise(graph: &mut Graph, input: &str, gain: f32, int8: Int8) -> Result<()> {
+    let Int8 { dialect, calibration: seen, float_layers } = int8;
+    let (index, floats) = (graph.index(), seen.most_fragile(graph, float_layers));
+    let plan = plan(graph, dialect, seen, &floats);
     let mut out = Quantiser { dialect, nodes: Vec::new(), tensors: Vec::new() };
     let mut scales = HashMap::from([(input, gain)]);
     for original in &graph.nodes {
         let mut node = original.clone();
+        let stays_in_floats = floats.contains(node.output());
         let in_int8 = node.op == "Conv"
+            && !stays_in_floats
             && match dialect {
                 Dialect::OpenVino => true,
                 // Its integer convolution cannot give floats, and synthetic pictures do not reach real scores.
@@ -108,7 +141,7 @@ pub(super) fn quantise(graph: &mut Graph, input: &str, gain: f32, dialect: Diale
                 Dialect::TensorRt => node.input(0) != input,
             };
         for name in node.inputs.iter_mut().filter(|name| plan.contains_key(name.as_str())) {
-            if in_int8 || dialect != Dialect::TensorRt {
+            if in_int8 || (dialect != Dialect::TensorRt && !stays_in_floats) {
                 name.push_str("/dq");
             }
         }

@@ -11,6 +11,7 @@ use prost::bytes::Bytes;
 use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
 use sha2::{Digest, Sha256};
 
+use super::dequantise::dequantise;
 use super::proto::{Graph, Model, Tensor, element};
 
 /// Protocol Buffers allow no more.
@@ -21,6 +22,8 @@ const MAX_FIELDS: usize = 1_000_000;
 /// A model file, read and found sound.
 pub struct Onnx {
     pub model: Model,
+    /// The file holds integers, which `model` has as floats again.
+    pub was_quantised: bool,
     /// Other files that hold its weights.
     pub external: Vec<PathBuf>,
     bytes: Bytes,
@@ -33,13 +36,14 @@ impl Onnx {
         ensure!(about.len() <= MAX_BYTES, "the model {} is over 2 GiB, the most that ONNX allows", path.display());
         let bytes = std::fs::read(path).with_context(|| format!("cannot read the model {}", path.display()))?;
         let bytes = Bytes::from(bytes);
-        let model = parse(bytes.clone()).map_err(|error| {
+        let mut model = parse(bytes.clone()).map_err(|error| {
             let cause = error.root_cause();
             anyhow::anyhow!("{} is not a whole ONNX model ({cause}); download or export it again", path.display())
         })?;
         let external = external_files(&model.graph, path.parent().unwrap_or(Path::new(".")))
             .with_context(|| format!("cannot read the weights of {}", path.display()))?;
-        Ok(Self { model, external, bytes })
+        let was_quantised = dequantise(&mut model.graph);
+        Ok(Self { model, was_quantised, external, bytes })
     }
 
     /// SHA-256 of the graph and all its weights, in hexadecimal.

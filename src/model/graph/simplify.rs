@@ -1,12 +1,9 @@
-//! Rewrites that keep a graph's results and make it faster or free its shape.
+//! Rewrites that keep a graph's results and make it faster or more regular.
 
 use std::collections::HashMap;
 
-use anyhow::{Result, anyhow};
-
 use super::edit::Index;
-use super::proto::{Graph, Model, Node, Tensor, element};
-use crate::types::Size;
+use super::proto::{Attribute, Graph, Model, Node, Tensor, element};
 
 /// Turns every constant into an FP32 or integer initializer, so that later steps meet one form.
 pub fn gather_constants(graph: &mut Graph) {
@@ -52,14 +49,30 @@ pub fn raise_opset(model: &mut Model) {
             node.attributes.retain(|attribute| attribute.name != moved);
         }
     }
-    model.opsets.iter_mut().filter(|set| matches!(&*set.domain, "" | "ai.onnx")).for_each(|set| set.version = 13);
+    model.set_opset(13);
     model.ir_version = model.ir_version.max(7);
 }
 
-/// Nodes and constants that take a node's place.
-type Replacement = (Vec<Node>, Vec<Tensor>);
+/// ONNX Runtime 1.24 has no CUDA kernel for the `Resize` of operator set 19, and would run it on the CPU.
+pub fn lower_opset(model: &mut Model) {
+    // Later sets give these only more element types, and the attributes below.
+    const UNCHANGED: &str = "Add Cast Clip Concat Conv ConvTranspose DequantizeLinear Div Exp Expand Gather \
+        GatherElements Identity LeakyRelu MatMul MaxPool Mul QuantizeLinear ReduceMax Relu Reshape Resize Shape \
+        Sigmoid Slice Softmax Split Sub TopK Transpose Unsqueeze";
+    let is_later = |attribute: &Attribute| {
+        matches!(&*attribute.name, "saturate" | "round_mode" | "block_size" | "output_dtype" | "precision")
+            || attribute.text.as_deref() == Some(b"half_pixel_symmetric")
+    };
+    let fits = |node: &Node| UNCHANGED.split(' ').any(|op| op == node.op) && !node.attributes.iter().any(is_later);
+    if model.opset() > 18 && model.graph.nodes.iter().all(fits) {
+        model.set_opset(18);
+    }
+}
 
-fn replace(graph: &mut Graph, mut rule: impl FnMut(&Index, &Node) -> Option<Replacement>) {
+/// Nodes and constants that take a node's place.
+pub(super) type Replacement = (Vec<Node>, Vec<Tensor>);
+
+pub(super) fn replace(graph: &mut Graph, mut rule: impl FnMut(&Index, &Node) -> Option<Replacement>) {
     let index = graph.index();
     let (mut nodes, mut tensors) = (Vec::new(), Vec::new());
     for node in &graph.nodes {
@@ -160,51 +173,4 @@ pub fn split_convolutions(graph: &mut Graph) {
         }
         Some((nodes, tensors))
     });
-}
-
-/// The attention blocks of YOLOv10, 11 and 26 flatten a feature map and restore it. A static export writes both
-/// shapes as numbers; this makes them follow the input. `strides` says how much smaller each tensor is than `size`.
-pub fn free_reshapes(graph: &mut Graph, size: Size, strides: &HashMap<String, f32>) -> Result<()> {
-    let (mut flattened, mut stuck) = (None::<String>, None);
-    replace(graph, |index, node| {
-        let shape = index.constant(node.input(1)).filter(|_| node.op == "Reshape")?.ints()?;
-        let stride = strides.get(node.input(0)).copied().unwrap_or(1.0);
-        let [height, width] = [size.height, size.width].map(|side| (side as f32 / stride) as i64);
-        let [name, lead, whole, sides, tail] =
-            ["shape", "lead", "whole", "sides", "tail"].map(|part| format!("{}/{part}", node.output()));
-        let reshape = Node::new("Reshape", &[node.input(0), &name], node.output());
-        match (&shape[..], &flattened) {
-            (&[_, channels, h, w], Some(map)) if (h, w) == (height, width) => {
-                let nodes = vec![
-                    Node::new("Shape", &[map], &whole),
-                    Node::new("Gather", &[&whole, &tail], &sides),
-                    Node::new("Concat", &[&lead, &sides], &name).with_int("axis", 0),
-                    reshape,
-                ];
-                Some((nodes, vec![Tensor::of_ints(&lead, &[2], &[0, channels]), Tensor::of_ints(&tail, &[2], &[2, 3])]))
-            }
-            (&[_, heads, depth, cells], _) if Some(cells) == height.checked_mul(width) => {
-                flattened = Some(node.input(0).into());
-                Some((vec![reshape], vec![Tensor::of_ints(&name, &[4], &[0, heads, depth, -1])]))
-            }
-            _ => {
-                stuck = Some(node.output().to_owned());
-                None
-            }
-        }
-    });
-    stuck.map_or(Ok(()), |name| Err(anyhow!("`{name}` has a fixed shape")))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_stride_of_zero_leaves_a_reshape_fixed() {
-        let mut graph = Graph::default();
-        graph.nodes.push(Node::new("Reshape", &["map", "shape"], "flat"));
-        graph.initializers.push(Tensor::of_ints("shape", &[4], &[1, 2, 2, 1]));
-        assert!(free_reshapes(&mut graph, Size::new(32, 32), &HashMap::from([("map".into(), 0.0)])).is_err());
-    }
 }

@@ -7,50 +7,54 @@ use half::f16;
 use prost::Message;
 
 use super::adapt::PIXELS;
-use super::branch::{self, Convolution};
 use super::calibrate::{Calibration, Observer};
 use super::cut::{Cut, HeadKind};
+use super::head::{Head, HeadLevel};
 use super::proto::{Graph, Model, Node, Tensor, Value, element};
-use super::quantise::{self, Dialect};
-use super::simplify::narrowed;
+use super::quantise::{self, Dialect, Int8};
+use super::select::{MOST_CLASSES, select};
+use super::simplify::{lower_opset, narrowed};
+use super::{branch, fragility};
+use crate::types::Size;
 
 /// The arithmetic that is written into a graph.
 #[derive(Clone, Copy)]
 pub enum Numbers<'a> {
     F32,
     F16,
-    Int8(Dialect, &'a Calibration),
+    Int8(Int8<'a>),
 }
 
-/// How to read a finished graph. Its outputs are `[batch, rows, columns, channels]`, level by level.
-#[derive(Clone, Debug)]
-pub struct Head {
-    pub kind: HeadKind,
-    pub levels: Vec<HeadLevel>,
-}
-
-#[derive(Clone, Debug)]
-pub struct HeadLevel {
-    pub stride: u32,
-    pub anchors: Vec<[f32; 2]>,
-    /// When not empty, the level's second output still has to go through these.
-    pub lifted: Vec<Convolution>,
-    /// When that output is 8-bit: its step and its zero point.
-    pub quantum: Option<(f32, u8)>,
+/// Where a finished graph ends.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Ending {
+    /// At the head, less the branch that matters only where something is found, which is left to the caller.
+    Lifted,
+    Head,
+    /// At the best boxes of this one canvas.
+    Selected(Size),
 }
 
 impl Cut {
-    /// The encoded graph that scores only `classes`, in that order. With `lift`, the branch that matters only
-    /// where something is found is left to the caller.
-    pub fn finish(&self, classes: &[u16], lift: bool, numbers: Numbers) -> Result<(Vec<u8>, Head)> {
+    /// The ending for a GPU, whose outputs have to cross a bus.
+    pub fn ending_for_gpu(classes: &[u16], canvas: Size) -> Ending {
+        if classes.len() <= MOST_CLASSES { Ending::Selected(canvas) } else { Ending::Head }
+    }
+
+    /// The encoded graph that scores only `classes`, in that order.
+    pub fn finish(&self, classes: &[u16], ending: Ending, numbers: Numbers) -> Result<(Vec<u8>, Head)> {
         let mut model = self.model.clone();
         self.keep_classes(&mut model.graph, classes).context("its class scores cannot be separated")?;
         let (mut outputs, mut levels) = (Vec::new(), Vec::new());
         let index = model.graph.index();
+        let width = |end: &String| Some(index.weights(index.producer(end)?)?.1[0]);
+        let widths: Vec<usize> = self.ends[0].tensors.iter().filter_map(width).collect();
         for ends in &self.ends {
             let mut tensors = ends.tensors.clone();
             let mut lifted = Vec::new();
-            if lift && let Some(branch) = tensors.get(1).and_then(|end| branch::lift(&index, end)) {
+            if ending == Ending::Lifted
+                && let Some(branch) = tensors.get(1).and_then(|end| branch::lift(&index, end))
+            {
                 (tensors[1], lifted) = branch;
             }
             outputs.extend(tensors);
@@ -62,24 +66,43 @@ impl Cut {
             graph.nodes.push(Node::new("Transpose", &[output], name).with_ints("perm", &[0, 2, 3, 1]));
         }
         graph.end_at(&names);
-        if let Numbers::Int8(dialect, calibration) = numbers {
-            quantise::quantise(graph, &self.input, self.gain, dialect, calibration)?;
+        if let Numbers::Int8(int8) = numbers {
+            quantise::quantise(graph, &self.input, self.gain, int8)?;
             let each = names.len() / levels.len();
             for (number, level) in levels.iter_mut().enumerate().filter(|(_, level)| !level.lifted.is_empty()) {
                 level.quantum = leave_in_bytes(graph, number * each + 1);
             }
         }
-        Ok((self.encoded(model, numbers), Head { kind: self.kind, levels }))
+        let head = Head { kind: self.kind, levels };
+        self.feed_pixels(&mut model, numbers);
+        if let Ending::Selected(canvas) = ending {
+            select(&mut model, &head, &widths, classes.len(), canvas);
+            model.graph.prune();
+            lower_opset(&mut model);
+            // TensorRT's explicit profiles fail on a graph of free size that has to be shared with CUDA.
+            let dims = [None, Some(canvas.height as usize), Some(canvas.width as usize), Some(3)];
+            model.graph.inputs = vec![Value::new(PIXELS, element::U8, Some(&dims))];
+        }
+        Ok((model.encode_to_vec(), head))
     }
 
     /// The encoded FP32 graph that gives every tensor that quantising must know, and what watches them.
     pub fn for_calibration(&self) -> (Vec<u8>, Observer) {
         let mut model = self.model.clone();
         let ranged: HashSet<String> = quantise::measured(&model.graph).into_iter().collect();
-        let read = model.graph.nodes.iter().filter(|node| node.op == "Conv").map(|node| node.input(0).to_owned());
-        let names = Vec::from_iter(read.chain(ranged.iter().cloned()).collect::<BTreeSet<_>>());
+        let convs = model.graph.nodes.iter().filter(|node| node.op == "Conv");
+        let around = convs.flat_map(|conv| [conv.input(0), conv.output()]).map(String::from);
+        let names = Vec::from_iter(around.chain(ranged.iter().cloned()).collect::<BTreeSet<_>>());
         model.graph.end_at(&names);
-        (self.encoded(model, Numbers::F32), Observer::new(&names, &ranged))
+        self.feed_pixels(&mut model, Numbers::F32);
+        (model.encode_to_vec(), Observer::new(&names, &ranged))
+    }
+
+    /// Once `observer` has watched that graph's runs.
+    pub fn calibration(&self, observer: Observer) -> Result<Calibration> {
+        let mut calibration = observer.finish()?;
+        calibration.fragility = fragility::measure(&self.model.graph, &calibration);
+        Ok(calibration)
     }
 
     fn keep_classes(&self, graph: &mut Graph, classes: &[u16]) -> Option<()> {
@@ -102,7 +125,7 @@ impl Cut {
         Some(())
     }
 
-    fn encoded(&self, mut model: Model, numbers: Numbers) -> Vec<u8> {
+    fn feed_pixels(&self, model: &mut Model, numbers: Numbers) {
         let graph = &mut model.graph;
         graph.inputs = vec![Value::new(PIXELS, element::U8, Some(&[None, None, None, Some(3)]))];
         graph.initializers.extend([
@@ -117,7 +140,6 @@ impl Cut {
         }
         model.metadata.clear();
         model.ir_version = model.ir_version.max(7);
-        model.encode_to_vec()
     }
 
     /// From 8-bit interleaved pixels to what the first convolution reads.
@@ -126,13 +148,13 @@ impl Cut {
         let planes = |from: &str, to: &str| Node::new("Transpose", &[from], to).with_ints("perm", &[0, 3, 1, 2]);
         match numbers {
             // OpenVINO convolves in INT8 only behind a quantiser. It then removes all four nodes.
-            Numbers::Int8(Dialect::OpenVino, _) => vec![
+            Numbers::Int8(Int8 { dialect: Dialect::OpenVino, .. }) => vec![
                 Node::cast(PIXELS, &a, element::F32),
                 Node::new("QuantizeLinear", &[&a, &one, &zero], &b),
                 Node::new("DequantizeLinear", &[&b, &gain, &zero], &c),
                 planes(&c, &self.input),
             ],
-            Numbers::Int8(Dialect::OnnxRuntime, _) => {
+            Numbers::Int8(Int8 { dialect: Dialect::OnnxRuntime, .. }) => {
                 vec![planes(PIXELS, &a), Node::new("DequantizeLinear", &[&a, &gain, &zero], &self.input)]
             }
             // TensorRT accepts nothing but a cast on an 8-bit input.

@@ -3,6 +3,8 @@
 pub mod broker;
 pub mod browser;
 pub mod camera;
+pub mod detection;
+pub mod graphs;
 pub mod process;
 pub mod proxy;
 pub mod receiver;

@@ -84,6 +84,7 @@ pub fn with_fix(missing: &str) -> String {
     let fix = match missing.split(':').next() {
         _ if missing.contains(';') => "",
         Some("npu") => "; if this machine has one, install Intel's NPU driver",
+        Some("intel-gpu") => "; if this machine has one, install Intel's OpenCL driver",
         Some("cuda" | "tensorrt") => &format!("; for a GPU, install the driver and {}", infer::gpu_fix()),
         _ => "; run `watchpost runtime install --force`",
     };

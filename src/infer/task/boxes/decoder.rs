@@ -69,6 +69,9 @@ mod tests {
         let logits = |softmax| Coding::Logits { logits: 0, boxes: 1, softmax };
         gives(logits(true), &[(&[1, 1, 4], &[never, never, 3.0, 3.0]), (&[1, 1, 4], &centre)]);
         gives(logits(false), &[(&[1, 1, 3], &[-2.0, 3.0, 0.0]), (&[1, 1, 4], &centre)]);
+        let apart = Coding::Apart { boxes: 0, scores: 1 };
+        gives(apart, &[(&[1, 1, 4], &[12., 4., 20., 12.]), (&[1, 1, 3], &[0.1, 0.9, 0.5])]);
+        gives(Coding::Selected, &[(&[1, 1, 8], &[16., 8., 8., 8., 0.5, 0.1, 1., 0.])]);
         let triples = Coding::Triples { classes: 0, boxes: 1, scores: 2 };
         gives(triples, &[(&[1, 1], &[2.0]), (&[1, 1, 4], &[0.1875, 0.125, 0.3125, 0.375]), (&[1, 1], &[0.5])]);
     }

@@ -1,4 +1,4 @@
-//! The outputs of graphs that run as they were exported.
+//! The outputs of graphs that decode their own boxes.
 
 use anyhow::{Result, ensure};
 
@@ -107,6 +107,23 @@ pub fn decode(
                 let share = |logit: f32| 1.0 / logits.iter().map(|other| (other - logit).exp()).sum::<f32>();
                 let score = |logit| if softmax { share(logit) } else { sigmoid(logit) };
                 collector.scored(|class| logits[class], score, || centred(row, width, height));
+            }
+        }
+        Coding::Apart { boxes, scores } => {
+            for (scores, row) in table(scores, count)?.zip(table(boxes, 4)?) {
+                collector.scored(|class| scores[class], |score| score, || corners(row, 1.0, 1.0));
+            }
+        }
+        Coding::Selected => {
+            for row in table(0, 6)?.filter(|row| row[4] >= wanted.floor) {
+                let (bbox, (scores, positions)) = (centred(row, 1.0, 1.0), row[4..].split_at(row.len() / 2 - 2));
+                let ranked =
+                    positions.iter().zip(scores).filter_map(|(&at, &score)| Some((*classes.get(at as usize)?, score)));
+                collector.found.extend(wanted.best(bbox, ranked).map(|(class, score)| Detection {
+                    class,
+                    score,
+                    bbox,
+                }));
             }
         }
         Coding::Triples { classes, boxes, scores } => {

@@ -1,0 +1,61 @@
+//! The graph that a GPU is given, run on the CPU.
+
+use watchpost::infer::{Backend, Form, Precision, Request, Session, lay_out};
+use watchpost::types::{Detection, Size};
+
+use crate::support::asset;
+use crate::support::detection::{on_cpu, run, saved, street};
+use crate::support::graphs::{attentive_yolo, yolo_in_strips, yolov5, yolox};
+
+fn open(request: &Request, form: Form) -> Session {
+    Backend::load_form(request, form).unwrap().session().unwrap()
+}
+
+fn candidates(session: &mut Session, side: u32, rgb: &[u8], floor: f32) -> Vec<Detection> {
+    run(session, Size::new(side, side), |x, y| rgb.as_chunks().0[(y * side + x) as usize], floor)
+}
+
+#[track_caller]
+fn assert_same_candidates(found: &[Detection], expected: &[Detection]) {
+    let same = |a: &Detection, b: &Detection| {
+        a.class == b.class && a.bbox.iou(b.bbox) > 0.99 && (a.score - b.score).abs() < 1e-3
+    };
+    assert!(!expected.is_empty() && found.len() == expected.len(), "{} are not {}", found.len(), expected.len());
+    assert!(expected.iter().all(|a| found.iter().any(|b| same(a, b))), "{found:?} differs from {expected:?}");
+}
+
+#[test]
+fn it_returns_kilobytes_and_the_boxes_of_the_exported_graph() {
+    let rgb = lay_out(&street(), Size::new(640, 640), false);
+    let all = on_cpu(asset("yolov8n.onnx"), Precision::Fp32);
+    let some = Request { labels: Some(vec!["truck".into(), "car".into()]), ..all.clone() };
+    for request in [all, some] {
+        let expected = candidates(&mut open(&request, Form::Exported), 640, &rgb, 0.05);
+        let mut session = open(&request, Form::ForGpu);
+        assert_same_candidates(&candidates(&mut session, 640, &rgb, 0.05), &expected);
+        assert!(session.output_bytes().unwrap() <= 100_000);
+    }
+}
+
+#[test]
+fn every_head_is_decoded_in_the_graph_as_on_the_cpu() {
+    let (folder, rgb) = (tempfile::tempdir().unwrap(), lay_out(&street(), Size::new(64, 64), true));
+    for model in [yolox(0), yolov5(), attentive_yolo(), yolo_in_strips()] {
+        let request = Request { size: 64, ..saved(&model, folder.path(), Precision::Fp32) };
+        let [expected, found] =
+            [Form::Exported, Form::ForGpu].map(|form| candidates(&mut open(&request, form), 64, &rgb, 0.0));
+        assert_same_candidates(&found, &expected);
+    }
+}
+
+/// A CPU records nothing, so this covers the thread, the buffers and the bindings.
+#[test]
+fn a_runner_for_cuda_graphs_answers_each_new_picture() {
+    let plain = Request { size: 320, ..on_cpu(asset("yolov8n.onnx"), Precision::Fp32) };
+    let mut recorded = open(&Request { cuda_graphs: true, ..plain.clone() }, Form::ForGpu);
+    let mut plain = open(&plain, Form::ForGpu);
+    for stretch in [true, false] {
+        let rgb = lay_out(&street(), Size::new(320, 320), stretch);
+        assert_same_candidates(&candidates(&mut recorded, 320, &rgb, 0.05), &candidates(&mut plain, 320, &rgb, 0.05));
+    }
+}

@@ -1,0 +1,66 @@
+//! Running a detector by itself.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use image::RgbImage;
+use prost::Message;
+use watchpost::infer::{Backend, Precision, Request, Session, nms};
+use watchpost::model::graph::proto::Model;
+use watchpost::model::{Device, ModelFile};
+use watchpost::types::{Detection, Size};
+
+use super::asset;
+
+pub const WHOLE: Size = Size::new(640, 480);
+
+pub fn file(path: PathBuf) -> ModelFile {
+    ModelFile { name: "tested".into(), path, layout: None, labels: None, devices: Vec::new() }
+}
+
+pub fn on_cpu(path: PathBuf, precision: Precision) -> Request {
+    Request { device: Device::Cpu, precision, ..Request::new(file(path)) }
+}
+
+pub fn refusal(request: &Request) -> String {
+    format!("{:#}", Backend::load(request).err().expect("the request should be refused"))
+}
+
+/// The first frame of the footage, in which three people walk.
+pub fn street() -> RgbImage {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("street.png");
+    let mut ffmpeg = Command::new("ffmpeg");
+    ffmpeg.args(["-v", "error", "-i"]).arg(asset("vtest.avi")).args(["-frames:v", "1", "-s", "640x480"]).arg(&path);
+    assert!(ffmpeg.status().expect("ffmpeg is installed").success());
+    image::open(path).unwrap().into_rgb8()
+}
+
+pub fn run(session: &mut Session, canvas: Size, pixel: impl Fn(u32, u32) -> [u8; 3], floor: f32) -> Vec<Detection> {
+    for (at, rgb) in (0..).zip(session.input(canvas, 1).unwrap().as_chunks_mut().0) {
+        *rgb = pixel(at % canvas.width, at / canvas.width);
+    }
+    let mut found = Vec::new();
+    session.run(floor, &mut found).unwrap();
+    found.remove(0)
+}
+
+/// Left to right, in the part of `picture` that begins at `left`, `top`.
+pub fn objects(session: &mut Session, picture: &RgbImage, [left, top]: [u32; 2], canvas: Size) -> Vec<Detection> {
+    let mut found = run(session, canvas, |x, y| picture[(left + x, top + y)].0, 0.4);
+    nms(&mut found, 0.6, 100);
+    found.sort_by(|a, b| a.bbox.x1.total_cmp(&b.bbox.x1));
+    found
+}
+
+#[track_caller]
+pub fn assert_same_boxes(found: &[Detection], expected: &[Detection], iou: f32) {
+    let same = found.iter().zip(expected).all(|(a, b)| a.class == b.class && a.bbox.iou(b.bbox) > iou);
+    assert!(same && found.len() == expected.len(), "{found:?} differs from {expected:?}");
+}
+
+pub fn saved(model: &Model, folder: &Path, precision: Precision) -> Request {
+    let path = folder.join("small.onnx");
+    std::fs::write(&path, model.encode_to_vec()).unwrap();
+    on_cpu(path, precision)
+}
