@@ -13,6 +13,7 @@ import suite_coco
 import suite_console
 import suite_cost
 import suite_live
+import suite_models
 import suite_plan
 import suite_scenes
 import suite_soak
@@ -33,10 +34,11 @@ SUITES: dict[str, Callable[[Setting], Iterator[Table]]] = {
     "plan": suite_plan.plan,
     "tiers": suite_tiers.tiers,
     "scenes": suite_scenes.scenes,
+    "models": suite_models.models,
     "soak": suite_soak.soak,
     "scale": suite_soak.scale,
 }
-ONLY_BY_NAME = ("scenes", "soak", "scale")
+ONLY_BY_NAME = ("scenes", "models", "soak", "scale")
 COUNTING_RATES = (4, 5, 6, 10)
 
 
@@ -58,7 +60,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__, allow_abbrev=False)
     add = parser.add_argument
     add("data", type=Path, metavar="DATA_DIR")
-    add("suites", nargs="*", metavar="SUITE", help=f"{', '.join(SUITES)} (default: all but the last three)")
+    add("suites", nargs="*", metavar="SUITE", help=f"{', '.join(SUITES)} (default: all but the last four)")
     add("--only", type=words, default=(), metavar="A,B", help=", ".join(CONTENDERS))
     add("--ultralytics", action="store_true", help="add Ultralytics (installs PyTorch: several GB)")
     add("--rounds", type=positive, default=3, help="timed runs of each contender or clip (default: 3)")
