@@ -48,7 +48,7 @@ class Writer:
         node = helper.make_node(op, inputs, [f"n{len(self.nodes)}"])
         node.attribute.extend(helper.make_attribute(key, value) for key, value in attributes.items())
         self.nodes.append(node)
-        return node.output[0]
+        return str(node.output[0])
 
     def conv(self, source: Map, width: int, kernel: int = 1, stride: int = 1, bias: float = 0) -> Map:
         pad = kernel // 2

@@ -116,7 +116,9 @@ impl Answer {
             }
             (Self::Boxes(ours), Self::Boxes(theirs)) => {
                 let same = |a: &Detection, b: &Detection| {
-                    a.class == b.class && a.bbox.iou(b.bbox) > least_iou && (a.score / b.score).ln().abs() < 0.2
+                    // Where classes tie, as they do in an untrained model, either may be given.
+                    let leeway = if a.class == b.class { 0.2 } else { 1e-4 };
+                    a.bbox.iou(b.bbox) > least_iou && (a.score / b.score).ln().abs() < leeway
                 };
                 let best: Vec<_> = ours.iter().filter(|it| it.bbox.area() > 0.0).take(BOXES_COMPARED).collect();
                 let matched = best.iter().filter(|a| theirs.iter().any(|b| same(a, b))).count();

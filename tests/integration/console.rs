@@ -42,7 +42,12 @@ fn an_operator_logs_in_watches_and_draws() {
     browser.wait_for(".large .region rect", "");
     browser.wait_for(".split", "of the detector's work");
     browser.click("a[href$='/edit']", MIDDLE);
-    browser.wait_for(".stage img", "");
+    browser.wait_for(".sketch", "");
+    // The stage takes the picture's shape when the first one arrives, which would move it under a click.
+    let shape = "(it => it.width / it.height)(document.querySelector('.sketch').getBoundingClientRect())";
+    eventually("the stage's shape", || {
+        browser.evaluate(shape).as_f64().is_some_and(|it| (it - 4.0 / 3.0).abs() < 0.02)
+    });
     browser.click("#add-zone", MIDDLE);
     let corners = [[0.1, 0.25], [0.9, 0.25], [0.9, 0.85], [0.1, 0.85], [0.1, 0.25]];
     corners.into_iter().for_each(|corner| browser.click(".sketch", corner));

@@ -27,7 +27,8 @@ fn config(folder: &Path, broker: &Broker, receiver: &Receiver) -> String {
         format!("[cameras.door]\nurl = '{}'\nshadow = 'candidate'\n", door.display()),
         "lines.middle.points = [[0.5, 0], [0.5, 1]]\n".into(),
         "zones.left = { points = [[0, 0], [0.5, 0], [0.5, 1], [0, 1]], dwell = '1s' }\n".into(),
-        format!("[cameras.still]\nurl = '{}'\nfrozen_after = '5s'\nstationary_after = '1s'\n", still.display()),
+        // Its tracks must start before they are stationary, even if frames are dropped, or no update would follow.
+        format!("[cameras.still]\nurl = '{}'\nfrozen_after = '5s'\nstationary_after = '10s'\n", still.display()),
         format!("[cameras.dead]\nurl = 'rtsp://127.0.0.1:{}/none'\n", free_port()),
     ]
     .concat()
