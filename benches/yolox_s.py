@@ -15,7 +15,9 @@ SIDE = 640
 CLASSES = 80
 HEAD_WIDTH = 128
 CELLS = sum((SIDE // stride) ** 2 for stride in (8, 16, 32))
-SAMPLE_SIDE = 128
+# The sample is large and made of squares, or real pictures would excite the layers far more than it does.
+SAMPLE_SIDE = 640
+SQUARE = 32
 # As in training, so that almost no cell holds an object.
 SCORE_BIAS = -4.6
 
@@ -24,7 +26,7 @@ Floats = NDArray[np.float32]
 
 @dataclass(frozen=True)
 class Map:
-    """A tensor's name, and its values for a small picture of noise, by which each layer's weights are scaled."""
+    """A tensor's name, and its values for a sample picture, by which each layer's weights are scaled."""
 
     name: str
     sample: Floats
@@ -126,7 +128,8 @@ class Writer:
 
 def write(path: Path) -> Path:
     writer = Writer()
-    picture = Map("images", 255 * writer.random.random((3, SAMPLE_SIDE, SAMPLE_SIDE), np.float32))
+    colours = 255 * writer.random.random((3, SAMPLE_SIDE // SQUARE, SAMPLE_SIDE // SQUARE), np.float32)
+    picture = Map("images", colours.repeat(SQUARE, 1).repeat(SQUARE, 2))
     levels = [writer.head(level) for level in writer.neck(*writer.backbone(picture))]
     output = writer.node("Transpose", writer.node("Concat", *levels, axis=2), perm=[0, 2, 1])
     inputs = [helper.make_tensor_value_info(picture.name, TensorProto.FLOAT, [1, 3, SIDE, SIDE])]
