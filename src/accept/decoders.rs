@@ -50,7 +50,7 @@ impl Listener for Watcher {
         seen.size = frame.size();
         seen.times.push((Instant::now(), CpuClock::Process.used()));
         if self.keeps_pictures {
-            seen.thumbnails.extend(Resampler::default().copy(&frame.picture(), Rect::whole(frame.size()), THUMBNAIL));
+            seen.thumbnails.extend(Resampler::default().copy(&frame.view(), Rect::whole(frame.size()), THUMBNAIL));
         }
     }
 }

@@ -79,7 +79,7 @@ impl Results {
     ) -> FrameResult {
         let merged = planned.merge(findings, &planned.plan.regions, config);
         let PlannedFrame { frame, plan, model, source_seconds, .. } = planned;
-        let (picture, now) = (frame.picture(), frame.stream_time);
+        let (picture, now) = (frame.view(), frame.stream_time);
         // Old boxes mean nothing in a picture of another size.
         if self.tracking.tracker.picture() != picture.size {
             self.end_tracks(EndReason::Lost, context.utc, effects);

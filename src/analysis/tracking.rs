@@ -7,7 +7,7 @@ use crate::config::CameraConfig;
 use crate::prepare::Hint;
 use crate::rules::{Presence, Rules};
 use crate::track::{Change, Observation, Track, Tracker};
-use crate::types::{BBox, Counts, EndReason, EventKind, Picture, StreamTime, Subject};
+use crate::types::{BBox, Counts, EndReason, EventKind, StreamTime, Subject, View};
 
 /// An event about a tracked object.
 #[derive(Debug, PartialEq)]
@@ -57,7 +57,7 @@ impl Tracking {
     /// See [`Tracker::update`].
     pub fn update(
         &mut self,
-        picture: &Picture,
+        picture: &View,
         now: StreamTime,
         seen: &[Observation],
         looked_for: impl Fn(&Track, BBox) -> bool,

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::ingest::{self, Source, Transport};
+use crate::ingest::{self, Aspect, Source, Transport};
 use crate::prepare::{self, Mode};
 use crate::rules::{BoxFilter, LabelLimits, LineSettings, ZoneSettings};
 use crate::track;
@@ -32,6 +32,10 @@ pub struct CameraConfig {
     pub decode_threads: u32,
     /// Without data for this long, the camera is offline.
     pub timeout: Span,
+    /// Turn the picture clockwise by 0, 90, 180 or 270 degrees. Boxes and shapes refer to the turned picture.
+    pub rotate: u16,
+    /// The true shape of a squeezed picture, before it is turned. Default: what the stream declares.
+    pub aspect: Option<Aspect>,
     /// Play a file again at its end.
     #[serde(rename = "loop")]
     pub repeat: bool,
@@ -95,6 +99,8 @@ impl Default for CameraConfig {
             decoder: "auto".into(),
             decode_threads: 1,
             timeout: Span::secs(6),
+            rotate: 0,
+            aspect: None,
             repeat: false,
             enabled: true,
             model: None,
@@ -139,6 +145,8 @@ impl CameraConfig {
             decoder: self.decoder.clone(),
             decode_threads: self.decode_threads,
             timeout: self.timeout.0,
+            rotate: self.rotate,
+            aspect: self.aspect,
             paced: true,
             repeat: self.repeat,
         })

@@ -117,6 +117,9 @@ impl Checker<'_> {
         self.within("motion_threshold", camera.motion_threshold, 1..=255);
         self.within("deadline", camera.deadline, Span::millis(10)..=Span::secs(600));
         self.within("timeout", camera.timeout, Span::secs(1)..=Span::secs(3600));
+        if ![0, 90, 180, 270].contains(&camera.rotate) {
+            self.refuse("rotate", format!("{} is not a quarter turn; use 0, 90, 180 or 270, clockwise", camera.rotate));
+        }
         self.within("scan_interval", camera.scan_interval, Span::millis(100)..=Span::secs(86_400));
         if !Profile::is_built_in(&camera.decoder) && !camera.decoder.ends_with(".toml") {
             let names = std::iter::once("auto").chain(Profile::built_in().iter().map(|profile| profile.name.as_str()));

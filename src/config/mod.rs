@@ -26,7 +26,7 @@ pub(crate) use watch::Watched;
 
 pub use crate::deliver::{MqttSettings, OutboxSettings, Stream, WebhookSettings};
 pub use crate::infer::Precision;
-pub use crate::ingest::{Source, Transport};
+pub use crate::ingest::{Aspect, Source, Transport};
 pub use crate::model::{Device, Layout, ModelSettings};
 pub use crate::prepare::Mode;
 pub use crate::rules::{LabelLimits, LineSettings, ZoneSettings};

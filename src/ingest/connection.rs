@@ -11,8 +11,9 @@ use super::bitstream::{is_disposable, is_layered};
 use super::pixels::Mapped;
 use super::reconnect::Ages;
 use super::sampler::{Coded, DecodeChoice, Sampler, Stamp};
+use super::shown::{Declared, as_shown};
 use super::{Cause, Codec, Facts, Failure, Listener, SourceSettings};
-use crate::types::{Frame, Size};
+use crate::types::{Frame, Size, Turn};
 
 #[derive(Default)]
 struct ConnectionState {
@@ -30,6 +31,7 @@ struct ConnectionState {
     /// Of the sampled frames between the decoder and the sink, by timestamp.
     stamps: VecDeque<(Option<gst::ClockTime>, Stamp, Instant)>,
     size: Option<Size>,
+    turn: Turn,
     /// The start of the first frame shown and the end of the last one read.
     first_pts: Option<f64>,
     end_pts: Option<f64>,
@@ -101,6 +103,10 @@ impl Connection {
     /// Time is counted in frames from now on.
     pub fn ignore_timestamps(&self) {
         self.state.lock().untimed = true;
+    }
+
+    pub fn set_turn(&self, turn: Turn) {
+        self.state.lock().turn = turn;
     }
 
     /// An RTP packet enters or leaves the jitter buffer.
@@ -187,8 +193,13 @@ impl Connection {
         let Some((_, stamp, arrived)) = stamp else { return };
         // A paced file's frame has been waiting for its time to come.
         let arrived = if self.settings.source.is_live() { arrived } else { Instant::now() };
-        match (Mapped::new(sample), self.listener.lock().as_ref()) {
-            (Ok(pixels), Some(listener)) => listener.frame(stamp.on(Arc::new(pixels), arrived), &facts),
+        let turn = self.state.lock().turn;
+        let pixels = Mapped::new(sample).and_then(|stored| {
+            let declared = Declared { turn, pixel_shape: Some(stored.pixel_shape()) };
+            as_shown(stored, declared, &self.settings)
+        });
+        match (pixels, self.listener.lock().as_ref()) {
+            (Ok(pixels), Some(listener)) => listener.frame(stamp.on(pixels, arrived), &facts),
             (Ok(_), None) => {}
             (Err(error), _) => self.fail(error.into()),
         }

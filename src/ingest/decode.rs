@@ -9,6 +9,7 @@ use gstreamer_app as gst_app;
 use super::connection::Connection;
 use super::elements;
 use super::pixels::{complete_colorimetry, offer_any_strides};
+use super::shown::tagged_turn;
 use super::{Cause, Codec, Failure, Profile};
 use crate::types::Size;
 
@@ -148,6 +149,13 @@ fn sampling_tail(
         {
             connection.resized(Size::new(info.width(), info.height()));
         }
+        // Phones store their video sideways, with a tag.
+        if let Some(gst::EventView::Tag(tags)) = probe.event().map(|event| event.view())
+            && let Some(turn) = tags.tag().get::<gst::tags::ImageOrientation>().and_then(|tag| tagged_turn(tag.get()))
+            && let Some(connection) = weak.upgrade()
+        {
+            connection.set_turn(turn);
+        }
         gst::PadProbeReturn::Ok
     });
     let mut tail = Vec::from_iter(convert.map(fragment).transpose()?);
@@ -157,10 +165,6 @@ fn sampling_tail(
     offer_any_strides(&pad_of(&converter, "sink")?, facts.decoder == "software" && facts.codec != "raw");
     complete_colorimetry(&pad_of(&converter, "sink")?);
     tail.push(converter);
-    if !connection.settings.source.is_live() {
-        // Phones store their video sideways, with a tag.
-        tail.push(fragment("videoflip video-direction=auto")?);
-    }
     let weak = Arc::downgrade(connection);
     let sink = gst_app::AppSink::builder()
         .name("frames")

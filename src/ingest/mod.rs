@@ -1,5 +1,6 @@
 //! Cameras and files to sampled frames. The only user of GStreamer.
 
+mod aspect;
 mod bitstream;
 mod connection;
 mod cuda_context;
@@ -19,6 +20,8 @@ mod rtsp;
 mod sample_clips;
 mod sampler;
 mod settings;
+mod shown;
+mod size_limit;
 mod source;
 mod source_elements;
 mod still;
@@ -26,6 +29,7 @@ mod stop;
 mod teardown;
 mod writer;
 
+pub use aspect::Aspect;
 pub use failure::{Cause, Failure};
 pub use library_log::capture_library_warnings;
 pub use listener::{Facts, Listener};

@@ -1,22 +1,14 @@
 //! A decoder's buffer, seen as a [`Picture`].
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use gstreamer::{self as gst, prelude::*};
 use gstreamer_video::{
     VideoColorMatrix, VideoColorRange, VideoColorimetry, VideoFormat, VideoFrame, VideoFrameExt, VideoInfo,
     video_frame::Readable,
 };
 
+use super::size_limit::check_size;
 use crate::types::{Chroma, Colour, Matrix, Picture, Pixels, Plane, Size};
-
-/// Twice the width of 8K.
-const LONGEST_SIDE: u32 = 16_384;
-
-pub(super) fn check_size(size: Size) -> anyhow::Result<()> {
-    ensure!(size.long_side() <= LONGEST_SIDE, "the picture is {size}; the limit is {LONGEST_SIDE} pixels a side");
-    ensure!(size.width.min(size.height) >= 2, "the picture is {size}; it must be at least 2x2");
-    Ok(())
-}
 
 pub(super) struct Mapped {
     frame: VideoFrame<Readable>,
@@ -33,6 +25,12 @@ impl Mapped {
         let frame = VideoFrame::from_buffer_readable(buffer, &info).ok().context("a frame cannot be mapped")?;
         let chroma_samples = info.width().div_ceil(2) * info.height().div_ceil(2);
         Ok(Self { frame, neutral: if info.is_gray() { vec![128; chroma_samples as usize] } else { Vec::new() } })
+    }
+
+    /// A pixel's width over its height, as the stream declares it.
+    pub fn pixel_shape(&self) -> f64 {
+        let shape = self.frame.info().par();
+        f64::from(shape.numer()) / f64::from(shape.denom())
     }
 
     fn plane(&self, index: usize) -> Plane<'_> {

@@ -13,6 +13,7 @@ use super::diagnose::why_unreachable;
 use super::elements;
 use super::reconnect::{LONGEST_RETRY, first_picture_overdue, retry_wait, watchdog};
 use super::sampler::Sampler;
+use super::shown::{Declared, as_shown};
 use super::still::Still;
 use super::teardown::Teardowns;
 use super::{Cause, Facts, Failure, Listener, Source, SourceSettings, Stop, decode, source_elements};
@@ -110,7 +111,8 @@ impl Player {
     }
 
     fn play_picture(&mut self, path: &Path, stop: &Stop) -> anyhow::Result<()> {
-        let (still, fps) = (Still::open(path)?, self.listener.fps());
+        let still = as_shown(Still::open(path)?, Declared::default(), &self.settings)?;
+        let fps = self.listener.fps();
         let stamp = {
             let mut sampler = self.sampler.lock();
             sampler.reconnected();
@@ -121,7 +123,7 @@ impl Player {
         self.facts =
             Facts { codec: "picture".into(), decoder: "software".into(), frames: 1, decoded: 1, ..Facts::default() };
         if let Some(stamp) = stamp {
-            self.listener.frame(stamp.on(Arc::new(still), Instant::now()), &self.facts);
+            self.listener.frame(stamp.on(still, Instant::now()), &self.facts);
         }
         if self.settings.paced {
             stop.wait(Duration::from_secs_f64(1.0 / fps));

@@ -29,7 +29,7 @@ pub fn abilities() -> Vec<Ability> {
         ("http", false, elements(&["souphttpsrc", "multipartdemux", "parsebin"])),
         ("tls", false, tls),
         ("v4l2", false, elements(&["v4l2src"])),
-        ("files", false, elements(&["parsebin", "decodebin", "qtdemux", "matroskademux", "videoflip"])),
+        ("files", false, elements(&["parsebin", "decodebin", "qtdemux", "matroskademux"])),
     ]
     .map(|(name, essential, outcome)| Ability { name, essential, outcome })
     .into()

@@ -8,7 +8,7 @@ use gio::prelude::Cast;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Source;
+use super::{Aspect, Source};
 use crate::types::Secret;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -34,6 +34,9 @@ pub struct SourceSettings {
     pub decoder: String,
     pub decode_threads: u32,
     pub timeout: Duration,
+    /// Degrees clockwise.
+    pub rotate: u16,
+    pub aspect: Option<Aspect>,
     /// Play files at their own speed, not as fast as possible.
     pub paced: bool,
     pub repeat: bool,

@@ -7,7 +7,7 @@ use image::metadata::Orientation;
 use image::{DynamicImage, ImageDecoder, ImageReader, RgbImage};
 use yuv::{YuvChromaSubsampling, YuvConversionMode, YuvPlanarImageMut, YuvRange, YuvStandardMatrix};
 
-use super::pixels::check_size;
+use super::size_limit::check_size;
 use crate::types::{Chroma, Colour, Matrix, Picture, Pixels, Plane, Size};
 
 pub(super) struct Still {

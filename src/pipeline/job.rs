@@ -77,7 +77,7 @@ impl Job {
         let mut offset = 0;
         for region in &self.regions {
             let rgb = &mut pixels[offset..][..region.size.area() * 3];
-            resampler.cut(&frame.picture(), region.source, region.size, rgb)?;
+            resampler.cut(&frame.view(), region.source, region.size, rgb)?;
             offset += rgb.len();
         }
         self.ready = Instant::now();

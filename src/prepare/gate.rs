@@ -14,7 +14,7 @@ use super::savings::{Savings, cost};
 use super::scan_timer::{QUIET_INTERVAL, ScanTimer};
 use super::tiles::Tiles;
 use super::{Canvas, Comparison, GateStatus, Hint, Plan, Region, WholeFrames};
-use crate::types::{Examined, Frame, Picture, Polygon, Size, StreamTime};
+use crate::types::{Examined, Frame, Polygon, Size, StreamTime, View};
 
 /// After a dropped frame, a gate that is still learning makes do with crops for this long.
 const LEARNING_PAUSE: Duration = Duration::from_secs(2);
@@ -142,7 +142,7 @@ impl Gate {
     }
 
     pub fn plan(&mut self, frame: &Frame, mut hints: Vec<Hint>, canvas: Canvas) -> Plan {
-        let (picture, now) = (frame.picture(), frame.stream_time);
+        let (picture, now) = (frame.view(), frame.stream_time);
         let stream = self.stream.replace((frame.epoch, picture.size));
         if stream.is_some_and(|(_, size)| size != picture.size) {
             self.reset();
@@ -154,7 +154,7 @@ impl Gate {
         self.audit.model_care = canvas.crop_care;
         let whole = Region::whole(picture.size, self.settings.size, canvas);
         let camera_move = self.camera_motion.observe(self.motion.shrink(&picture), now);
-        let froze = self.frozen.observe(&picture, now, self.settings.frozen_after);
+        let froze = self.frozen.observe(&picture.stored, now, self.settings.frozen_after);
         let mut plan = Plan { camera_move, froze, ..Plan::default() };
         if let Some(moved) = camera_move {
             hints.iter_mut().for_each(|hint| hint.follow_view(moved.shift));
@@ -172,7 +172,7 @@ impl Gate {
     fn gated(
         &mut self,
         plan: &mut Plan,
-        picture: &Picture,
+        picture: &View,
         now: StreamTime,
         hints: &[Hint],
         whole: Region,

@@ -3,7 +3,7 @@
 //! Comparing with the last look, and not with the last frame, lets a slow mover add up until it shows.
 
 use super::thumbnail::Thumbnail;
-use crate::types::{BBox, Picture, Point, Polygon, Rect, Size};
+use crate::types::{BBox, Point, Polygon, Rect, Size, View};
 
 /// A brightness ratio beyond this is a light switching, not a cloud.
 const LIGHT_STEP: f32 = 1.15;
@@ -38,7 +38,7 @@ pub(super) struct Motion {
 
 impl Motion {
     /// Takes in a frame.
-    pub fn shrink(&mut self, picture: &Picture) -> &Thumbnail {
+    pub fn shrink(&mut self, picture: &View) -> &Thumbnail {
         self.current.of(picture);
         &self.current
     }

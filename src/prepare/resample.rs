@@ -6,13 +6,14 @@ use fast_image_resize::pixels::{U8, U8x2, U8x3};
 use fast_image_resize::{FilterType, PixelTrait, ResizeAlg, ResizeOptions, Resizer};
 use yuv::{YuvBiPlanarImage, YuvConversionMode, YuvPlanarImage, YuvRange, YuvStandardMatrix};
 
-use crate::types::{Chroma, Matrix, Picture, Plane, Rect, Size};
+use crate::types::{Chroma, Matrix, Picture, Plane, Rect, Size, View};
 
 /// Keeps its scratch memory between calls.
 #[derive(Default)]
 pub struct Resampler {
     resizer: Resizer,
     planes: Vec<u8>,
+    unturned: Vec<u8>,
 }
 
 fn halved(size: Size) -> Size {
@@ -36,7 +37,21 @@ fn resize<P: PixelTrait>(
 
 impl Resampler {
     /// Writes `source`, which starts on even coordinates, to `rgb` at `size`, tightly packed.
-    pub fn cut(&mut self, picture: &Picture, source: Rect, size: Size, rgb: &mut [u8]) -> Result<()> {
+    /// Only the resized pixels are turned.
+    pub fn cut(&mut self, view: &View, source: Rect, size: Size, rgb: &mut [u8]) -> Result<()> {
+        let stored = view.stored_area(source);
+        if view.turn.is_none() {
+            return self.cut_stored(&view.stored, stored, size, rgb);
+        }
+        let mut unturned = std::mem::take(&mut self.unturned);
+        unturned.resize(size.area() * 3, 0);
+        self.cut_stored(&view.stored, stored, view.turn.size(size), &mut unturned)?;
+        view.turn.apply::<[u8; 3]>(unturned.as_chunks().0, rgb[..size.area() * 3].as_chunks_mut().0, size);
+        self.unturned = unturned;
+        Ok(())
+    }
+
+    fn cut_stored(&mut self, picture: &Picture, source: Rect, size: Size, rgb: &mut [u8]) -> Result<()> {
         let resizer = &mut self.resizer;
         if let Some(data) = picture.rgb {
             return resize::<U8x3>(resizer, Plane { data, stride: picture.size.width as usize * 3 }, source, size, rgb);
@@ -81,9 +96,9 @@ impl Resampler {
     }
 
     /// As [`Self::cut`], into a new buffer.
-    pub fn copy(&mut self, picture: &Picture, source: Rect, size: Size) -> Result<Vec<u8>> {
+    pub fn copy(&mut self, view: &View, source: Rect, size: Size) -> Result<Vec<u8>> {
         let mut rgb = vec![0; size.area() * 3];
-        self.cut(picture, source, size, &mut rgb)?;
+        self.cut(view, source, size, &mut rgb)?;
         Ok(rgb)
     }
 }
@@ -111,7 +126,7 @@ mod tests {
             for chroma in [Chroma::Planar { u: plane(&us), v: plane(&vs) }, Chroma::Interleaved(plane(&uv))] {
                 let picture =
                     Picture { size, luma: plane(&luma), chroma, colour: Colour { matrix, full_range }, rgb: None };
-                let rgb = Resampler::default().copy(&picture, Rect::whole(size), Size::new(21, 11)).unwrap();
+                let rgb = Resampler::default().copy(&picture.into(), Rect::whole(size), Size::new(21, 11)).unwrap();
                 assert!(
                     rgb.chunks(3).all(|pixel| pixel[0] > 250 && pixel[1] < 5 && pixel[2] < 5),
                     "{matrix:?} {:?}",

@@ -82,7 +82,7 @@ impl Monitor {
         if let Some((_, jpeg)) = encoded.as_ref().filter(|(made, _)| *made == size) {
             return Ok(jpeg.clone());
         }
-        let rgb = Resampler::default().copy(&view.frame.picture(), area, size)?;
+        let rgb = Resampler::default().copy(&view.frame.view(), area, size)?;
         let jpeg = Sheet { rgb, size, area }.to_jpeg(QUALITY)?;
         self.pictures.fetch_add(1, Ordering::Relaxed);
         Ok(encoded.insert((size, jpeg.into())).1.clone())

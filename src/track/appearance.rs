@@ -1,6 +1,6 @@
 //! Two cheap descriptions of what is inside a box.
 
-use crate::types::{BBox, Chroma, Picture};
+use crate::types::{BBox, View};
 
 const BANDS: usize = 3;
 /// Four levels of brightness by three of each chroma axis.
@@ -8,7 +8,7 @@ const BINS: usize = 36;
 const TEXTURE_SIDE: usize = 12;
 
 /// The pixel at fractions `across` and `down` of `bbox`, kept inside the picture.
-fn pixel(picture: &Picture, bbox: BBox, across: f32, down: f32) -> (usize, usize) {
+fn pixel(picture: &View, bbox: BBox, across: f32, down: f32) -> (usize, usize) {
     let x = ((bbox.x1 + across * bbox.width()) as usize).min(picture.size.width as usize - 1);
     (x, ((bbox.y1 + down * bbox.height()) as usize).min(picture.size.height as usize - 1))
 }
@@ -18,7 +18,7 @@ fn pixel(picture: &Picture, bbox: BBox, across: f32, down: f32) -> (usize, usize
 pub(super) struct Colours([f32; BANDS * BINS]);
 
 impl Colours {
-    pub fn of(picture: &Picture, bbox: BBox) -> Self {
+    pub fn of(picture: &View, bbox: BBox) -> Self {
         const ROWS: usize = 8 * BANDS;
         const COLUMNS: usize = 8;
         let level = |value: u8| usize::from(value > 121) + usize::from(value > 134);
@@ -28,13 +28,7 @@ impl Colours {
                 // The middle half holds the least background.
                 let across = 0.25 + 0.5 * (column as f32 + 0.5) / COLUMNS as f32;
                 let (x, y) = pixel(picture, bbox, across, 0.05 + 0.85 * (row as f32 + 0.5) / ROWS as f32);
-                let (u, v) = match picture.chroma {
-                    Chroma::Planar { u, v } => (u.data[y / 2 * u.stride + x / 2], v.data[y / 2 * v.stride + x / 2]),
-                    Chroma::Interleaved(uv) => {
-                        (uv.data[y / 2 * uv.stride + (x & !1)], uv.data[y / 2 * uv.stride + (x | 1)])
-                    }
-                };
-                let luma = picture.luma.data[y * picture.luma.stride + x];
+                let (luma, [u, v]) = (picture.luma(x, y), picture.chroma(x, y));
                 let brightness = [50, 95, 160].iter().filter(|&&bound| luma > bound).count();
                 bins[row * BANDS / ROWS * BINS + brightness * 9 + level(u) * 3 + level(v)] +=
                     1.0 / (ROWS * COLUMNS) as f32;
@@ -58,24 +52,24 @@ impl Colours {
 pub(super) struct Texture([f32; TEXTURE_SIDE * TEXTURE_SIDE]);
 
 impl Texture {
-    pub fn of(picture: &Picture, bbox: BBox) -> Self {
+    pub fn of(picture: &View, bbox: BBox) -> Self {
         Self(std::array::from_fn(|cell| {
             let samples = [(0.25, 0.25), (0.75, 0.25), (0.25, 0.75), (0.75, 0.75)].map(|(across, down)| {
                 let share = |index: usize, within: f32| (index as f32 + within) / TEXTURE_SIDE as f32;
                 let (x, y) = pixel(picture, bbox, share(cell % TEXTURE_SIDE, across), share(cell / TEXTURE_SIDE, down));
-                f32::from(picture.luma.data[y * picture.luma.stride + x])
+                f32::from(picture.luma(x, y))
             });
             samples.iter().sum()
         }))
     }
 
     /// Up to 1 for the same pattern, whatever the lighting.
-    pub fn likeness(&self, picture: &Picture, bbox: BBox) -> f32 {
+    pub fn likeness(&self, picture: &View, bbox: BBox) -> f32 {
         correlation(&self.0, &Self::of(picture, bbox).0)
     }
 
     /// The box near `start` that is most like this pattern, and its likeness. It climbs in ever finer steps.
-    pub fn search(&self, picture: &Picture, start: BBox) -> (BBox, f32) {
+    pub fn search(&self, picture: &View, start: BBox) -> (BBox, f32) {
         let mut best = (start, self.likeness(picture, start));
         for step in [0.12, 0.06, 0.03] {
             let (centre, width, height) = (best.0.centre(), start.width(), start.height());

@@ -1,7 +1,7 @@
 //! Tells objects that were there when the camera came online from those that arrived.
 
 use super::appearance::correlation;
-use crate::types::{BBox, Picture, Rect, Size, StreamTime};
+use crate::types::{BBox, Rect, Size, StreamTime, View};
 
 /// Seconds in which the gate finds the moving objects that its first scan was too coarse for.
 const FIRST_LOOKS: f32 = 0.5;
@@ -20,7 +20,7 @@ pub(super) struct FirstView {
 }
 
 impl FirstView {
-    pub fn new(picture: &Picture, time: StreamTime) -> Self {
+    pub fn new(picture: &View, time: StreamTime) -> Self {
         let step = picture.size.long_side().div_ceil(SAMPLES_ACROSS);
         let grid = Size::new(picture.size.width.div_ceil(step), picture.size.height.div_ceil(step));
         let mut view = Self { time, step: step as usize, grid, samples: Vec::new() };
@@ -35,7 +35,7 @@ impl FirstView {
     }
 
     /// Whether an object that is first detected `now` was in the first picture too.
-    pub fn showed(&self, bbox: BBox, picture: &Picture, now: StreamTime) -> bool {
+    pub fn showed(&self, bbox: BBox, picture: &View, now: StreamTime) -> bool {
         if now == self.time || (now.secs_since(self.time) <= FIRST_LOOKS && !bbox.nears_edge(picture.size)) {
             return true;
         }
@@ -58,7 +58,7 @@ impl FirstView {
         (index(area.y)..index(area.bottom())).flat_map(move |y| columns.clone().map(move |x| (x, y)))
     }
 
-    fn sample(&self, picture: &Picture, x: usize, y: usize) -> u8 {
-        picture.luma.data[(y * picture.luma.stride + x) * self.step]
+    fn sample(&self, picture: &View, x: usize, y: usize) -> u8 {
+        picture.luma(x * self.step, y * self.step)
     }
 }

@@ -5,7 +5,7 @@ use super::edge::{complete, way_out};
 use super::kalman::KalmanFilter;
 use super::state::{Missing, Moment};
 use super::{Observation, Track};
-use crate::types::{Picture, Rect, StreamTime};
+use crate::types::{Rect, StreamTime, View};
 
 /// Seconds after its last confident box for which weak ones keep a moving track alive.
 const WEAK_SUPPORT: f32 = 4.0;
@@ -88,7 +88,7 @@ impl Track {
         self.rest.observe(completed.seen, seen.confident, now);
     }
 
-    fn renew_texture(&mut self, seen: &Observation, picture: &Picture, now: StreamTime) {
+    fn renew_texture(&mut self, seen: &Observation, picture: &View, now: StreamTime) {
         if self.rest.stationary {
             if !self.doubtful && self.rest.is_at(seen.bbox) {
                 *self.texture = Texture::of(picture, self.rest.place);
@@ -127,7 +127,7 @@ impl Track {
     }
 
     /// Moves it to where its texture is. Returns whether that was found.
-    fn follow_texture(&mut self, picture: &Picture, now: StreamTime) -> bool {
+    fn follow_texture(&mut self, picture: &View, now: StreamTime) -> bool {
         let frame = Rect::whole(picture.size).bbox();
         let is_followable = self.takes_weak_boxes(now)
             && !self.evidence.is_spent()

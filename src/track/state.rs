@@ -6,12 +6,12 @@ use super::evidence::Evidence;
 use super::kalman::KalmanFilter;
 use super::rest::Rest;
 use super::votes::Votes;
-use crate::types::{BBox, Name, Picture, StreamTime, ViewShift};
+use crate::types::{BBox, Name, StreamTime, View, ViewShift};
 
 /// The frame that is being taken in.
 #[derive(Clone, Copy)]
 pub(super) struct Moment<'a> {
-    pub picture: &'a Picture<'a>,
+    pub picture: &'a View<'a>,
     pub now: StreamTime,
     /// Seconds since the frame before.
     pub period: f32,

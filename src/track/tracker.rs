@@ -7,7 +7,7 @@ use super::flow::Flow;
 use super::kalman::KalmanFilter;
 use super::state::Moment;
 use super::{Observation, Track, TrackerSettings};
-use crate::types::{BBox, EndReason, EventKind, Object, Picture, Size, StreamTime, Subject, ViewShift};
+use crate::types::{BBox, EndReason, EventKind, Object, Size, StreamTime, Subject, View, ViewShift};
 
 /// Keeps the time per frame bounded in a cluttered scene. Further objects are listed, but not tracked.
 const MOST_TRACKS: usize = 150;
@@ -84,7 +84,7 @@ impl Tracker {
     /// examined a track's place well enough to have found it.
     pub fn update(
         &mut self,
-        picture: &Picture,
+        picture: &View,
         now: StreamTime,
         seen: &[Observation],
         looked_for: impl Fn(&Track, BBox) -> bool,

@@ -2,6 +2,7 @@
 
 mod alike;
 mod counts;
+mod frame;
 mod geometry;
 mod message;
 mod picture;
@@ -9,18 +10,22 @@ mod polygon;
 mod secret;
 mod shift;
 mod time;
+mod view;
 
 pub(crate) use alike::{are_alike, label_family};
 pub use counts::{Counts, Crossings};
+pub use frame::{Frame, Pixels};
 pub use geometry::{BBox, Detection, Point, Rect, Size};
 pub use message::{
     DetectionMessage, Direction, EndReason, Event, EventKind, EventRecord, Examined, Object, SCHEMA, Subject,
 };
-pub use picture::{Chroma, Colour, Frame, Matrix, Picture, Pixels, Plane};
+pub use picture::{Chroma, Colour, Matrix, Picture, Plane};
 pub use polygon::Polygon;
 pub use secret::{Secret, SecretUrl};
 pub(crate) use shift::ViewShift;
 pub use time::{Span, StreamTime, Utc};
+#[doc(hidden)]
+pub use view::{Turn, View};
 
 /// A camera's or a label's name: shared, because every message carries it.
 pub type Name = std::sync::Arc<str>;

@@ -1,9 +1,6 @@
 //! Decoded pictures, as 8-bit YUV 4:2:0.
 
-use std::sync::Arc;
-use std::time::Instant;
-
-use super::{Size, StreamTime, Utc};
+use super::Size;
 
 /// One plane. Rows are `stride` bytes apart, which is often more than their width.
 #[derive(Clone, Copy, Debug)]
@@ -43,32 +40,4 @@ pub struct Picture<'a> {
     pub colour: Colour,
     /// The same picture as tightly packed RGB, where the source had that: stills lose nothing to 4:2:0.
     pub rgb: Option<&'a [u8]>,
-}
-
-/// Owns a picture's memory, which usually goes back to the decoder's pool on drop.
-pub trait Pixels: Send + Sync {
-    fn picture(&self) -> Picture<'_>;
-}
-
-/// A sampled frame. Cloning shares its pixels.
-#[derive(Clone)]
-pub struct Frame {
-    pub pixels: Arc<dyn Pixels>,
-    /// Counts the stream's frames from 0, sampled or not.
-    pub index: u64,
-    /// Changes at a reconnect, a new size or a jump in the timestamps.
-    pub epoch: u32,
-    pub stream_time: StreamTime,
-    pub arrived: Instant,
-    pub time: Utc,
-}
-
-impl Frame {
-    pub fn picture(&self) -> Picture<'_> {
-        self.pixels.picture()
-    }
-
-    pub fn size(&self) -> Size {
-        self.picture().size
-    }
 }

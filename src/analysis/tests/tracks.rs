@@ -8,14 +8,14 @@ use serde_json::json;
 use crate::analysis::tracking::{TrackEvent, Tracking};
 use crate::config::CameraConfig;
 use crate::track::Observation;
-use crate::types::{BBox, Chroma, Colour, EndReason, EventKind, Matrix, Picture, Plane, Size, StreamTime};
+use crate::types::{BBox, Chroma, Colour, EndReason, EventKind, Matrix, Picture, Plane, Size, StreamTime, View};
 
 static GREY: [u8; 320 * 240] = [128; 320 * 240];
 
-fn picture() -> Picture<'static> {
+fn picture() -> View<'static> {
     let plane = Plane { data: &GREY, stride: 320 };
     let colour = Colour { matrix: Matrix::Bt601, full_range: false };
-    Picture { size: Size::new(320, 240), luma: plane, chroma: Chroma::Interleaved(plane), colour, rgb: None }
+    Picture { size: Size::new(320, 240), luma: plane, chroma: Chroma::Interleaved(plane), colour, rgb: None }.into()
 }
 
 fn config(zone_edge: f64) -> CameraConfig {

@@ -61,7 +61,7 @@ impl Annotator {
     }
 
     pub fn draw(&mut self, report: &FrameReport) -> anyhow::Result<()> {
-        let (picture, is_picture) = (report.frame.picture(), is_picture(&self.path));
+        let (picture, is_picture) = (report.frame.view(), is_picture(&self.path));
         if self.video.is_none() && !is_picture {
             self.video = Some(VideoWriter::create(&self.path, VideoWriter::size_for(picture.size), self.camera.fps)?);
         }

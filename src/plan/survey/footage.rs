@@ -57,7 +57,7 @@ impl Output for Recorder {
         let keep = *bytes_left > 0;
         let patch = |region: &Region| {
             let mut rgb = vec![0; if keep { region.size.area() * 3 } else { 0 }];
-            if keep && resampler.cut(&report.frame.picture(), region.source, region.size, &mut rgb).is_err() {
+            if keep && resampler.cut(&report.frame.view(), region.source, region.size, &mut rgb).is_err() {
                 rgb.clear();
             }
             *bytes_left = bytes_left.saturating_sub(rgb.len());

@@ -128,7 +128,7 @@ impl SnapshotStore {
 
 impl SnapshotRequest {
     fn draw(&self, object: &Object, resampler: &mut Resampler) -> anyhow::Result<Sheet> {
-        let picture = self.frame.picture();
+        let picture = self.frame.view();
         let (area, largest) = match self.crop {
             true => (surroundings(object.bbox, picture.size), LARGEST.0),
             false => (Rect::whole(picture.size), LARGEST.1),

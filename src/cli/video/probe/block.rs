@@ -64,6 +64,12 @@ pub fn write(name: Option<&str>, source: &Source, camera: &CameraConfig) -> Stri
     if camera.timeout != CameraConfig::default().timeout {
         add("timeout", &camera.timeout.to_string());
     }
+    if let Some(aspect) = camera.aspect {
+        add("aspect", &aspect.to_string());
+    }
+    if camera.rotate != 0 {
+        lines.push(format!("rotate = {}", camera.rotate));
+    }
     if !camera.tls_verify {
         lines.push("tls_verify = false".into());
     }

@@ -120,7 +120,7 @@ fn hints(survey: &Survey, camera: &CameraConfig) -> Vec<String> {
 
 fn save(frame: &Frame, path: &Path) -> Result<()> {
     let (size, area) = (frame.size(), Rect::whole(frame.size()));
-    let sheet = Sheet { rgb: Resampler::default().copy(&frame.picture(), area, size)?, size, area };
+    let sheet = Sheet { rgb: Resampler::default().copy(&frame.view(), area, size)?, size, area };
     std::fs::write(path, sheet.to_jpeg(90)?)?;
     tracing::info!("saved {}", path.display());
     Ok(())
