@@ -1,12 +1,15 @@
 """Accuracy, identities, counts and CPU time on every scene, beside other trackers and an earlier build."""
 
+import os
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from pathlib import Path
 from statistics import mean, median
 
 from crossings import crossing_rows
 from identity import identity_scores
-from measure import Message
+from measure import Message, Run
 from peers import peer_idf1
 from report import Row, Table
 from scenes import Scene, chosen_scenes
@@ -56,13 +59,25 @@ def measure(setting: Setting, scene: Scene, systems: list[System]) -> list[Resul
         system.analyze(opening, scene.labels, "--events")
     results = [Result(system) for system in systems]
     for number in range(setting.rounds):
-        # Reversing every second round cancels a steady drift in the machine's speed.
-        for result in results[:: -1 if number % 2 else 1]:
-            short, whole = (result.system.analyze(source, scene.labels) for source in (opening, scene.clip))
+        shorts, wholes = (analyze_together(systems, source, scene.labels) for source in (opening, scene.clip))
+        for result, short, whole in zip(results, shorts, wholes, strict=True):
             result.messages = whole.messages
             result.costs.append(ms_per_frame(short, whole))
             say(f"{scene.name}: round {number + 1}, {result.system.title}: {result.costs[-1]:.1f} ms a frame")
     return results
+
+
+def analyze_together(systems: list[System], source: Path, labels: list[str]) -> list[Run]:
+    """All take turns on one core, so that a drift in the machine's speed touches each of them alike."""
+    core = max(os.sched_getaffinity(0))
+
+    def analyze(system: System) -> Run:
+        # On Linux this binds the calling thread alone, and the program that it starts.
+        os.sched_setaffinity(0, {core})
+        return system.analyze(source, labels)
+
+    with ThreadPoolExecutor(len(systems)) as pool:
+        return list(pool.map(analyze, systems))
 
 
 def accuracy(scene: Scene, messages: list[Message]) -> Row:
@@ -76,7 +91,7 @@ def accuracy(scene: Scene, messages: list[Message]) -> Row:
 
 
 def cost(own: Result, results: list[Result]) -> Row:
-    """Each ratio is the median over the rounds, so that it compares runs that were close in time."""
+    """Each ratio is the median over the rounds, so that it compares runs that shared a core."""
     row: Row = {"CPU ms a frame": median(own.costs), "Times `--gate off`": None, "Times baseline": None}
     for other in (result for result in results if result is not own):
         ratio = median(ours / theirs for ours, theirs in zip(own.costs, other.costs, strict=True))
