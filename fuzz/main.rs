@@ -4,12 +4,23 @@
 
 mod config;
 mod onnx;
+mod packets;
 
 use std::ffi::c_int;
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
-static IS_ONNX: LazyLock<bool> = LazyLock::new(|| std::env::var("FUZZ_TARGET").is_ok_and(|name| name == "onnx"));
+struct Target {
+    seeds: fn() -> Vec<Vec<u8>>,
+    run: fn(&[u8]),
+    mutate: fn(&[u8], &mut fastrand::Rng) -> Option<Vec<u8>>,
+}
+
+static TARGET: LazyLock<Target> = LazyLock::new(|| match std::env::var("FUZZ_TARGET").as_deref() {
+    Ok("onnx") => Target { seeds: onnx::seeds, run: onnx::run, mutate: onnx::mutate },
+    Ok("packets") => Target { seeds: packets::seeds, run: packets::run, mutate: packets::mutate },
+    _ => Target { seeds: config::seeds, run: config::run, mutate: config::mutate },
+});
 
 unsafe extern "C" {
     fn LLVMFuzzerMutate(data: *mut u8, size: usize, capacity: usize) -> usize;
@@ -18,7 +29,7 @@ unsafe extern "C" {
 #[unsafe(no_mangle)]
 extern "C" fn LLVMFuzzerInitialize() -> c_int {
     let corpus = PathBuf::from(std::env::var_os("FUZZ_CORPUS").expect("run scripts/fuzz"));
-    for (number, seed) in (if *IS_ONNX { onnx::seeds() } else { config::seeds() }).iter().enumerate() {
+    for (number, seed) in (TARGET.seeds)().iter().enumerate() {
         std::fs::write(corpus.join(format!("seed-{number}")), seed).expect("the corpus is writable");
     }
     0
@@ -28,11 +39,7 @@ extern "C" fn LLVMFuzzerInitialize() -> c_int {
 unsafe extern "C" fn LLVMFuzzerTestOneInput(data: *const u8, size: usize) -> c_int {
     // SAFETY: libFuzzer passes `size` readable bytes.
     let bytes = unsafe { std::slice::from_raw_parts(data, size) };
-    if *IS_ONNX {
-        onnx::run(bytes)
-    } else {
-        config::run(bytes)
-    }
+    (TARGET.run)(bytes);
     0
 }
 
@@ -42,7 +49,7 @@ unsafe extern "C" fn LLVMFuzzerCustomMutator(data: *mut u8, size: usize, capacit
     // SAFETY: libFuzzer passes a buffer of `capacity` bytes, of which the first `size` are set.
     let bytes = unsafe { std::slice::from_raw_parts(data, size) };
     let mut random = fastrand::Rng::with_seed(seed.into());
-    let mutate = if *IS_ONNX { onnx::mutate } else { config::mutate };
+    let mutate = TARGET.mutate;
     match random.bool().then(|| mutate(bytes, &mut random)).flatten().filter(|changed| changed.len() <= capacity) {
         Some(changed) => {
             // SAFETY: it fits the buffer, and is a separate allocation.

@@ -96,6 +96,20 @@ need_node_tools() {
     cp "$2" "$folder/packages.txt"
 }
 
+# need_conda_program NAME: puts a program from conda-forge on the path, unless it is there already.
+need_conda_program() {
+    local prefix=$dev_cache/$1
+    PATH=$PATH:$prefix/bin
+    command -v "$1" >/dev/null && return
+    say "Installing from conda-forge into $prefix: $1"
+    if command -v micromamba >/dev/null; then
+        micromamba create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "$1" >&2
+    else
+        need_venv conda "$repo/scripts/conda-requirements.txt"
+        "$dev_cache/conda/bin/python" "$repo/scripts/conda_install.py" "$prefix" "$1"
+    fi
+}
+
 # Leaves a working binary at $watchpost.
 build_watchpost() {
     need_cargo

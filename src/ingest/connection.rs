@@ -1,64 +1,71 @@
-//! One pipeline's shared state: what its streaming threads report, and what they ask.
+//! What the threads of one connection share: its packets, its counts and its outcome.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use gstreamer as gst;
 use parking_lot::Mutex;
 
-use super::bitstream::{is_disposable, is_layered};
-use super::pixels::Mapped;
-use super::reconnect::Ages;
-use super::sampler::{Coded, DecodeChoice, Sampler, Stamp};
-use super::shown::{Declared, as_shown};
-use super::{Cause, Codec, Facts, Failure, Listener, SourceSettings};
-use crate::types::{Frame, Size, Turn};
+use super::packet::{Loss, Packet, Queue};
+use super::progress::Progress;
+use super::{Facts, Failure, Listener, SourceSettings, Stop};
+use crate::types::Turn;
 
-#[derive(Default)]
-struct ConnectionState {
+/// What the receiver has found out about the way that packets come.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Supply {
+    /// They come faster than they play, and can wait: a file, or HLS.
+    pub stored: bool,
+    /// No container gave them timestamps. A parser makes some up, in decoding order.
+    pub untimed: bool,
+    pub turn: Turn,
+}
+
+struct State {
     facts: Facts,
+    progress: Progress,
+    supply: Supply,
     failure: Option<Failure>,
-    last_data: Option<Instant>,
-    last_picture: Option<Instant>,
     last_keyframe: Option<f64>,
-    /// RTP packets in the jitter buffer, by sequence number.
-    queued: VecDeque<(u16, Instant)>,
-    /// When the packet now being decoded came in.
-    arrival: Option<Instant>,
-    layered: bool,
-    untimed: bool,
-    /// Of the sampled frames between the decoder and the sink, by timestamp.
-    stamps: VecDeque<(Option<gst::ClockTime>, Stamp, Instant)>,
-    size: Option<Size>,
-    turn: Turn,
     /// The start of the first frame shown and the end of the last one read.
-    first_pts: Option<f64>,
-    end_pts: Option<f64>,
+    first_time: Option<f64>,
+    end_time: Option<f64>,
 }
 
 pub(super) struct Connection {
     pub settings: SourceSettings,
-    started: Instant,
-    sampler: Arc<Mutex<Sampler>>,
-    /// Taken at the end, so that a pipeline still being torn down is no longer heard.
+    pub packets: Queue,
+    pub closed: Stop,
+    /// Taken at the end, so that threads that are still stopping are no longer heard.
     listener: Mutex<Option<Arc<dyn Listener>>>,
-    state: Mutex<ConnectionState>,
-}
-
-fn seconds(time: Option<gst::ClockTime>) -> Option<f64> {
-    time.map(gst::ClockTime::seconds_f64)
+    state: Mutex<State>,
 }
 
 impl Connection {
-    pub fn new(settings: SourceSettings, sampler: Arc<Mutex<Sampler>>, listener: Arc<dyn Listener>) -> Arc<Self> {
+    pub fn new(settings: SourceSettings, listener: Arc<dyn Listener>) -> Arc<Self> {
+        let state = State {
+            facts: Facts::default(),
+            progress: Progress::new(Instant::now()),
+            supply: Supply { stored: !settings.source.is_live(), ..Supply::default() },
+            failure: None,
+            last_keyframe: None,
+            first_time: None,
+            end_time: None,
+        };
         let listener = Mutex::new(Some(listener));
-        Arc::new(Self { settings, started: Instant::now(), sampler, listener, state: Mutex::default() })
+        Arc::new(Self { settings, packets: Queue::default(), closed: Stop::default(), listener, state: state.into() })
     }
 
     /// Returns once no frame is being handed over, and none will be.
     pub fn close(&self) {
         self.listener.lock().take();
+        self.closed.raise();
+        self.packets.close();
+    }
+
+    /// Does nothing once the connection is closed.
+    pub fn tell<T>(&self, call: impl FnOnce(&dyn Listener) -> T) -> Option<T> {
+        self.listener.lock().as_deref().map(call)
     }
 
     /// The first failure is the cause; later ones follow from it.
@@ -74,141 +81,80 @@ impl Connection {
         self.state.lock().facts.clone()
     }
 
+    pub fn note<T>(&self, call: impl FnOnce(&mut Progress, Instant) -> T) -> T {
+        call(&mut self.state.lock().progress, Instant::now())
+    }
+
+    pub fn supply(&self) -> Supply {
+        self.state.lock().supply
+    }
+
+    pub fn change_supply(&self, change: impl FnOnce(&mut Supply)) {
+        change(&mut self.state.lock().supply);
+    }
+
     pub fn set_duration(&self, duration: Option<gst::ClockTime>) {
-        self.state.lock().facts.duration_seconds = seconds(duration);
+        self.state.lock().facts.duration_seconds = duration.map(gst::ClockTime::seconds_f64);
     }
 
     /// How many seconds of video the timestamps so far cover.
     pub fn covered(&self) -> Option<f64> {
         let state = self.state.lock();
-        Some(state.end_pts? - state.first_pts?)
+        Some(state.end_time? - state.first_time?)
     }
 
-    pub fn ages(&self) -> Ages {
-        let state = self.state.lock();
-        let age = |then: Option<Instant>| then.map(|then| then.elapsed());
-        Ages { connection: self.started.elapsed(), data: age(state.last_data), picture: age(state.last_picture) }
-    }
-
-    pub fn chose(&self, codec: &str, decoder: &str, format: &gst::StructureRef) {
-        if let Some(rate) = format.get::<gst::Fraction>("framerate").ok().filter(|rate| rate.numer() > 0) {
-            self.sampler.lock().set_nominal_step(f64::from(rate.denom()) / f64::from(rate.numer()));
-        }
+    pub fn chose(&self, codec: String, decoder: String) {
         let facts = &mut self.state.lock().facts;
-        if facts.codec.is_empty() {
-            (facts.codec, facts.decoder) = (codec.into(), decoder.into());
+        (facts.codec, facts.decoder) = (codec, decoder);
+    }
+
+    /// Takes one compressed picture from the receiver. A stored source waits here for the decoder.
+    pub fn receive(&self, sample: gst::Sample, loss: Loss) {
+        if self.supply().stored {
+            self.packets.wait_for_room();
         }
-    }
-
-    /// Time is counted in frames from now on.
-    pub fn ignore_timestamps(&self) {
-        self.state.lock().untimed = true;
-    }
-
-    pub fn set_turn(&self, turn: Turn) {
-        self.state.lock().turn = turn;
-    }
-
-    /// An RTP packet enters or leaves the jitter buffer.
-    pub fn packet(&self, sequence: u16, entering: bool) {
-        let mut state = self.state.lock();
-        if entering {
-            let now = Instant::now();
-            state.last_data = Some(now);
-            state.queued.push_back((sequence, now));
-            if state.queued.len() > 30_000 {
-                state.failure.get_or_insert(Failure::new(Cause::Decoder, "the decoder no longer takes data"));
+        match Packet::read(sample, Instant::now(), loss) {
+            Ok(Some(packet)) => {
+                self.state.lock().count(&packet);
+                self.packets.push(packet);
             }
-        } else if let Some(position) = state.queued.iter().position(|(queued, _)| *queued == sequence) {
-            state.arrival = Some(state.queued[position].1);
-            state.queued.drain(..=position);
+            Ok(None) => {}
+            Err(error) => self.fail(error.into()),
         }
     }
 
-    /// Whether to decode this access unit.
-    pub fn coded(&self, codec: Codec, unit: &gst::BufferRef) -> bool {
-        let Ok(bytes) = unit.map_readable() else { return true };
+    pub fn decoded(&self, time: Option<f64>) {
         let mut state = self.state.lock();
-        let pts = seconds(unit.pts()).filter(|_| !state.untimed);
-        let keyframe = !unit.flags().contains(gst::BufferFlags::DELTA_UNIT);
-        let now = Instant::now();
-        state.last_data = Some(now);
-        state.layered |= is_layered(codec, &bytes);
-        state.facts.frames += 1;
-        if let Some(end) = pts.map(|pts| pts + seconds(unit.duration()).unwrap_or(0.0)) {
-            state.end_pts = Some(state.end_pts.map_or(end, |before| before.max(end)));
-        }
-        state.facts.bytes += bytes.len() as u64;
-        if keyframe {
-            state.facts.keyframes += 1;
-            state.facts.keyframe_interval_seconds = pts.zip(state.last_keyframe).map(|(pts, last)| pts - last);
-            state.last_keyframe = pts;
-        }
-        // A few frames show whether the stream has temporal layers.
-        let disposable = !state.layered && state.facts.frames > 8 && is_disposable(codec, &bytes);
-        let waited = state.arrival.map_or(Duration::ZERO, |arrival| now - arrival);
-        let verdict = self.sampler.lock().coded(Coded { pts, keyframe, disposable, waited });
-        if keyframe && verdict != DecodeChoice::Decode {
-            state.last_picture = Some(now);
-        }
-        drop(state);
-        if let Some(listener) = self.listener.lock().as_ref().filter(|_| verdict == DecodeChoice::Shed) {
-            listener.shed();
-        }
-        verdict == DecodeChoice::Decode
-    }
-
-    /// The decoder announces the size of the frames that follow.
-    pub fn resized(&self, size: Size) {
-        if self.state.lock().size.replace(size).is_some_and(|before| before != size) {
-            self.sampler.lock().new_epoch();
-        }
-    }
-
-    /// Whether to sample this decoded frame.
-    pub fn decoded(&self, frame: &gst::BufferRef) -> bool {
-        let Some(fps) = self.listener.lock().as_ref().map(|listener| listener.fps()) else { return false };
-        let mut state = self.state.lock();
-        let now = Instant::now();
-        (state.last_data, state.last_picture) = (Some(now), Some(now));
+        state.progress.picture();
         state.facts.decoded += 1;
-        state.first_pts = state.first_pts.or(seconds(frame.pts()));
-        let arrived = state.arrival.unwrap_or(now);
-        let mut sampler = self.sampler.lock();
-        sampler.set_fps(fps);
-        let stamp = sampler.decoded(seconds(frame.pts()).filter(|_| !state.untimed), arrived);
-        state.stamps.extend(stamp.map(|stamp| (frame.pts(), stamp, arrived)));
-        stamp.is_some()
+        state.first_time = state.first_time.or(time);
     }
 
-    pub fn deliver(&self, sample: &gst::Sample) {
-        let (stamp, facts) = {
-            let mut state = self.state.lock();
-            // A profile's `convert` step may hold several frames, or lose one.
-            let pts = sample.buffer().and_then(|buffer| buffer.pts());
-            let lost = state.stamps.iter().position(|(other, ..)| *other == pts).unwrap_or(0);
-            state.stamps.drain(..lost);
-            (state.stamps.pop_front(), state.facts.clone())
-        };
-        let Some((_, stamp, arrived)) = stamp else { return };
-        // A paced file's frame has been waiting for its time to come.
-        let arrived = if self.settings.source.is_live() { arrived } else { Instant::now() };
-        let turn = self.state.lock().turn;
-        let pixels = Mapped::new(sample).and_then(|stored| {
-            let declared = Declared { turn, pixel_shape: Some(stored.pixel_shape()) };
-            as_shown(stored, declared, &self.settings)
-        });
-        match (pixels, self.listener.lock().as_ref()) {
-            (Ok(pixels), Some(listener)) => listener.frame(stamp.on(pixels, arrived), &facts),
-            (Ok(_), None) => {}
-            (Err(error), _) => self.fail(error.into()),
-        }
+    /// A frame cannot be shown because data was lost.
+    pub fn damaged(&self) {
+        let mut state = self.state.lock();
+        state.progress.damaged();
+        state.facts.damaged += 1;
     }
 }
 
-impl Stamp {
-    pub fn on(self, pixels: Arc<dyn crate::types::Pixels>, arrived: Instant) -> Frame {
-        let time = crate::types::Utc(std::time::SystemTime::now() - arrived.elapsed());
-        Frame { pixels, index: self.index, epoch: self.epoch, stream_time: self.stream_time, arrived, time }
+impl State {
+    fn count(&mut self, packet: &Packet) {
+        self.progress.packet(packet.is_entry(), packet.arrival);
+        if packet.codec.is_none() {
+            return;
+        }
+        self.facts.frames += 1;
+        self.facts.bytes += packet.bytes as u64;
+        let time = packet.time.filter(|_| !self.supply.untimed);
+        let duration = packet.sample.buffer().and_then(|buffer| buffer.duration()).unwrap_or_default();
+        if let Some(end) = time.map(|time| time + duration.seconds_f64()) {
+            self.end_time = Some(self.end_time.map_or(end, |before| before.max(end)));
+        }
+        if packet.is_entry() {
+            self.facts.keyframes += 1;
+            self.facts.keyframe_interval_seconds = time.zip(self.last_keyframe).map(|(time, last)| time - last);
+            self.last_keyframe = time;
+        }
     }
 }

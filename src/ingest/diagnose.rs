@@ -1,20 +1,24 @@
-//! Finds out why a camera cannot be reached. GStreamer reports DNS, refused and timed-out connects alike,
+//! Finds out why a camera cannot be reached. Libraries report DNS, refused and timed-out connects alike,
 //! so this tries again with a plain socket.
 
 use std::net::{TcpStream, ToSocketAddrs};
 use std::time::Duration;
 
-use native_tls::{Certificate, HandshakeError, TlsConnector};
+use native_tls::HandshakeError;
 
-use super::{Cause, Failure, SourceSettings};
+use super::{Cause, Failure, Source, SourceSettings};
 
 const TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(super) fn why_unreachable(settings: &SourceSettings) -> Option<Failure> {
     let url = settings.source.url()?.expose();
     let host = url.host_str()?.trim_matches(['[', ']']);
-    let port = url.port_or_known_default().unwrap_or(if url.scheme() == "rtsps" { 322 } else { 554 });
+    let port = settings.port();
     let Ok(addresses) = (host, port).to_socket_addrs() else { return Some(Failure::new(Cause::Dns, host)) };
+    // SRT runs over UDP, where a closed port looks like a silent one.
+    if matches!(settings.source, Source::Srt(_)) {
+        return None;
+    }
     let mut failure = None;
     for address in addresses.take(2) {
         let cause = match TcpStream::connect_timeout(&address, TIMEOUT) {
@@ -32,14 +36,9 @@ pub(super) fn why_unreachable(settings: &SourceSettings) -> Option<Failure> {
 
 fn why_untrusted(socket: TcpStream, host: &str, settings: &SourceSettings) -> Option<Failure> {
     socket.set_read_timeout(Some(TIMEOUT)).ok()?;
-    let mut connector = TlsConnector::builder();
-    if let Some(path) = &settings.ca_file {
-        connector.disable_built_in_roots(true);
-        for certificate in Certificate::stack_from_pem(&std::fs::read(path).ok()?).ok()? {
-            connector.add_root_certificate(certificate);
-        }
-    }
-    let HandshakeError::Failure(error) = connector.build().ok()?.connect(host, socket).err()? else { return None };
+    let HandshakeError::Failure(error) = settings.tls_connector().ok()?.connect(host, socket).err()? else {
+        return None;
+    };
     // OpenSSL puts its verdict on the certificate last, in brackets.
     let text = error.to_string();
     let verdict = text.strip_suffix(')').and_then(|text| text.rsplit_once(" (")).map(|(_, verdict)| verdict);

@@ -1,23 +1,97 @@
-//! Starts GStreamer and makes its elements.
+//! Starts GStreamer, makes its elements, and gets data into and out of them.
 
 use anyhow::Context;
+use gstreamer::{self as gst, prelude::*};
+use gstreamer_app::{AppSink, AppSinkCallbacks};
 
 pub(super) fn init() -> anyhow::Result<()> {
-    gstreamer::init().context("GStreamer did not start")
+    gst::init().context("GStreamer did not start")
 }
 
 /// An element, or an error that says which package has it.
-pub(super) fn element(factory: &str) -> anyhow::Result<gstreamer::Element> {
-    gstreamer::ElementFactory::make(factory).build().map_err(|_| missing_element(factory))
+pub(super) fn element(factory: &str) -> anyhow::Result<gst::Element> {
+    gst::ElementFactory::make(factory).build().map_err(|_| missing_element(factory))
 }
 
-pub(super) fn missing_element(factory: &str) -> anyhow::Error {
+fn missing_element(factory: &str) -> anyhow::Error {
     let package = match factory {
-        "h264parse" | "h265parse" | "x265enc" => "plugins-bad",
+        "h264parse" | "h265parse" | "x265enc" | "hlsdemux" | "tsdemux" | "rtmp2src" | "srtsrc" => "plugins-bad",
         "x264enc" => "plugins-ugly",
         "parsebin" | "decodebin" | "videoconvert" | "appsink" | "appsrc" | "videotestsrc" => "plugins-base",
         _ if factory.starts_with("av") => "libav",
         _ => "plugins-good",
     };
     anyhow::anyhow!("the GStreamer element {factory} is missing; install gstreamer1.0-{package}")
+}
+
+/// Elements in a row, from a launch line.
+pub(super) fn fragment(description: &str) -> anyhow::Result<gst::Element> {
+    let factories = description.split('!').filter_map(|part| part.split_whitespace().next());
+    if let Some(absent) =
+        factories.filter(|word| !word.contains('/')).find(|word| gst::ElementFactory::find(word).is_none())
+    {
+        return Err(missing_element(absent));
+    }
+    // A fragment that ends in caps needs an element after them.
+    let ends_in_caps = description.rsplit('!').next().is_some_and(|last| last.trim().starts_with("video/"));
+    let description = if ends_in_caps { format!("{description} ! identity") } else { description.to_owned() };
+    Ok(gst::parse::bin_from_description(&description, true)?.upcast())
+}
+
+pub(super) fn pad_of(element: &gst::Element, name: &str) -> anyhow::Result<gst::Pad> {
+    element.static_pad(name).with_context(|| format!("{} has no {name} pad", element.name()))
+}
+
+pub(super) fn pass_if(wanted: bool) -> gst::PadProbeReturn {
+    // With these bindings, `Drop` makes GStreamer 1.22 log a critical for every buffer. `Handled` discards it too.
+    if wanted { gst::PadProbeReturn::Ok } else { gst::PadProbeReturn::Handled }
+}
+
+/// Hands each buffer on at once, on the thread that brought it.
+pub(super) fn sink(mut take: impl FnMut(gst::Sample) + Send + 'static) -> AppSink {
+    let new_sample = move |sink: &AppSink| {
+        take(sink.pull_sample().map_err(|_| gst::FlowError::Flushing)?);
+        Ok(gst::FlowSuccess::Ok)
+    };
+    let callbacks = AppSinkCallbacks::builder().new_sample(new_sample).build();
+    AppSink::builder().sync(false).async_(false).enable_last_sample(false).callbacks(callbacks).build()
+}
+
+/// Pushes buffers into an element from the caller's thread. An `appsrc` would add a thread and a queue.
+pub(super) struct Inlet {
+    pad: gst::Pad,
+    caps: Option<gst::Caps>,
+    segment: Option<gst::Segment>,
+}
+
+impl Inlet {
+    pub fn new(sink: &gst::Pad) -> anyhow::Result<Self> {
+        let pad = gst::Pad::new(gst::PadDirection::Src);
+        pad.set_active(true)?;
+        pad.link_full(sink, gst::PadLinkCheck::empty())?;
+        Ok(Self { pad, caps: None, segment: None })
+    }
+
+    /// Announces what has changed since the last buffer. A segment that is not in time counts as the whole stream.
+    pub fn describe(&mut self, caps: Option<gst::Caps>, segment: Option<&gst::Segment>) {
+        if self.segment.is_none() {
+            self.pad.push_event(gst::event::StreamStart::builder("video").group_id(gst::GroupId::next()).build());
+        }
+        if let Some(caps) = caps.filter(|caps| self.caps.as_ref() != Some(caps)) {
+            self.pad.push_event(gst::event::Caps::new(self.caps.insert(caps)));
+        }
+        let in_time = segment.filter(|segment| segment.format() == gst::Format::Time).cloned();
+        let segment = in_time.unwrap_or_else(|| gst::FormattedSegment::<gst::ClockTime>::new().upcast());
+        if self.segment.as_ref() != Some(&segment) {
+            self.pad.push_event(gst::event::Segment::new(self.segment.insert(segment)));
+        }
+    }
+
+    pub fn push(&self, buffer: gst::Buffer) -> Result<gst::FlowSuccess, gst::FlowError> {
+        self.pad.push(buffer)
+    }
+
+    pub fn end(&self) {
+        self.pad.push_event(gst::event::Eos::new());
+    }
 }

@@ -18,6 +18,10 @@ pub enum Cause {
     Stalled,
     Closed,
     Decoder,
+    /// Data arrives, and holds no frames.
+    Unreadable,
+    /// Frames arrive with parts missing.
+    Damaged,
     Other,
 }
 
@@ -30,25 +34,66 @@ pub struct Failure {
 }
 
 impl Failure {
+    /// With the advice that is usual for `cause`.
     pub fn new(cause: Cause, detail: impl std::fmt::Display) -> Self {
-        let message = match cause {
-            Cause::Dns => format!("DNS cannot resolve the host ({detail}); check the name in `url`"),
-            Cause::Refused => {
-                format!("connection refused ({detail}); check the port, and that streaming is switched on")
-            }
-            Cause::Timeout => format!("timed out ({detail}); check the address, the power and the network"),
-            Cause::Unauthorized => format!("unauthorized ({detail}); check `username` and `password`"),
-            Cause::NotFound => format!("not found ({detail}); check the path"),
-            Cause::Tls => format!(
-                "TLS failed ({detail}); set `ca_file` to the camera's certificate or its CA, or set `tls_verify = false`"
-            ),
-            Cause::UnsupportedCodec => format!("unsupported codec ({detail}); use H.264, H.265 or MJPEG"),
-            Cause::NoKeyframe => format!("no keyframe ({detail}); shorten the camera's keyframe interval"),
+        let advice = match cause {
+            Cause::Dns => "check the name in `url`",
+            Cause::Refused => "check the port, and that streaming is switched on",
+            Cause::Timeout => "check the address, the power and the network",
+            Cause::Unauthorized => "check `username` and `password`",
+            Cause::NotFound => "check the path",
+            Cause::Tls => "set `ca_file` to the camera's certificate or its CA, or set `tls_verify = false`",
+            Cause::UnsupportedCodec => "use H.264, H.265 or MJPEG",
+            Cause::NoKeyframe => "shorten the camera's keyframe interval",
+            Cause::Stalled | Cause::Decoder | Cause::Unreadable | Cause::Damaged | Cause::Closed | Cause::Other => "",
+        };
+        Self::with_advice(cause, detail, advice)
+    }
+
+    pub(super) fn with_advice(cause: Cause, detail: impl std::fmt::Display, advice: &str) -> Self {
+        let what = match cause {
+            Cause::Dns => format!("DNS cannot resolve the host ({detail})"),
+            Cause::Refused => format!("connection refused ({detail})"),
+            Cause::Timeout => format!("timed out ({detail})"),
+            Cause::Unauthorized => format!("unauthorized ({detail})"),
+            Cause::NotFound => format!("not found ({detail})"),
+            Cause::Tls => format!("TLS failed ({detail})"),
+            Cause::UnsupportedCodec => format!("unsupported codec ({detail})"),
+            Cause::NoKeyframe => format!("no keyframe ({detail})"),
             Cause::Stalled => format!("stalled ({detail})"),
             Cause::Decoder => format!("decoding failed ({detail})"),
-            Cause::Closed | Cause::Other => detail.to_string(),
+            Cause::Damaged => format!("damaged video ({detail})"),
+            Cause::Unreadable | Cause::Closed | Cause::Other => detail.to_string(),
         };
-        Self { cause, message }
+        Self { cause, message: if advice.is_empty() { what } else { format!("{what}; {advice}") } }
+    }
+
+    /// For the status of an HTTP or RTSP answer to `request`.
+    pub(super) fn of_status(status: u16, request: &str) -> Self {
+        let advice = match status {
+            401 | 403 => return Self::new(Cause::Unauthorized, status),
+            404 => return Self::new(Cause::NotFound, status),
+            461 => "it offers no transport that was asked for; try another `transport`",
+            429 | 453 | 503 => "it is busy or at its limit on clients",
+            500.. => "check the path, and that this stream is switched on",
+            _ => "check the path and the query in `url`",
+        };
+        Self::with_advice(Cause::Other, format!("the camera answered {request} with status {status}"), advice)
+    }
+
+    pub(super) fn closed() -> Self {
+        Self::new(Cause::Closed, "the camera closed the connection")
+    }
+
+    pub(super) fn encrypted() -> Self {
+        let what = "the video is encrypted with SRTP, under a key in an `a=crypto` line, which cannot be used";
+        Self::with_advice(Cause::Unreadable, what, "remove `?enableSrtp` from `url`, or switch SRTP off in the camera")
+    }
+
+    pub(super) fn login_elsewhere(host: &str) -> Self {
+        let what = format!("the camera redirects to {host}, which asks for a login");
+        let advice = "a password is sent only to the host in `url`, so put the new address there if you trust it";
+        Self::with_advice(Cause::Unauthorized, what, advice)
     }
 
     pub fn no_video() -> Self {
@@ -71,7 +116,9 @@ impl Failure {
         } else if says(&["timeout", "timed out"]) {
             Self::new(Cause::Timeout, "no answer")
         } else if says(&["end-of-file"]) {
-            Self::new(Cause::Closed, "the camera closed the connection")
+            Self::closed()
+        } else if says(&["not-linked"]) {
+            Self::no_video()
         } else if says(&["no supported stream"]) {
             Self::new(Cause::UnsupportedCodec, "there is no video stream")
         } else if error.matches(gst::StreamError::CodecNotFound) || error.matches(gst::CoreError::MissingPlugin) {

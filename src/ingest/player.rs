@@ -1,35 +1,37 @@
-//! Plays a source. A broken pipeline is rebuilt, never repaired.
+//! Plays a source. A broken connection is made anew, never repaired.
 
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::Context;
-use gstreamer::{self as gst, prelude::*};
 use parking_lot::Mutex;
 
 use super::connection::Connection;
+use super::decoder::decode;
 use super::diagnose::why_unreachable;
-use super::elements;
-use super::reconnect::{LONGEST_RETRY, first_picture_overdue, retry_wait, watchdog};
+use super::receive::{Dialect, receive};
+use super::reconnect::Retries;
 use super::sampler::Sampler;
 use super::shown::{Declared, as_shown};
 use super::still::Still;
-use super::teardown::Teardowns;
-use super::{Cause, Facts, Failure, Listener, Source, SourceSettings, Stop, decode, source_elements};
-use crate::backoff::Backoff;
+use super::teardown::{Teardowns, Worker};
+use super::watchdog::{TICK, Watchdog};
+use super::{Cause, Facts, Failure, Listener, Source, SourceSettings, Stop, elements};
 use crate::files::{is_picture, media_files};
 use crate::resources::check_room_for_threads;
+use crate::threads::contained;
 
-const POLL: gst::ClockTime = gst::ClockTime::from_mseconds(250);
-/// About as many as an RTSP pipeline starts.
-const PIPELINE_THREADS: usize = 6;
+/// About as many as a connection through `rtspsrc` starts.
+const CONNECTION_THREADS: usize = 6;
+/// How long the decoder gets for a camera's last packets.
+const LAST_PACKETS: Duration = Duration::from_secs(1);
 
 pub struct Player {
     settings: SourceSettings,
     listener: Arc<dyn Listener>,
     sampler: Arc<Mutex<Sampler>>,
     teardowns: Teardowns,
+    dialect: Dialect,
     facts: Facts,
     /// Keeps a looped file from warning on every lap.
     warned_short: bool,
@@ -44,6 +46,7 @@ impl Player {
             listener,
             sampler,
             teardowns: Teardowns::default(),
+            dialect: Dialect::default(),
             facts: Facts::default(),
             warned_short: false,
             first_picture_within: Duration::MAX,
@@ -63,7 +66,7 @@ impl Player {
     /// Plays until stopped, reconnecting after every failure, which `failed` hears with the wait that follows.
     /// A file that does not repeat is played once, and its failure returned.
     pub fn keep_playing(&mut self, stop: &Stop, failed: impl Fn(&Failure, Duration)) -> Result<(), Failure> {
-        let mut backoff = Backoff::up_to(LONGEST_RETRY);
+        let mut retries = Retries::default();
         while !stop.is_raised() {
             let started = Instant::now();
             let outcome = self.play(stop);
@@ -71,7 +74,7 @@ impl Player {
                 return outcome;
             }
             if let Err(failure) = outcome {
-                let wait = retry_wait(&mut backoff, failure.cause, started.elapsed());
+                let wait = retries.wait(failure.cause, started.elapsed(), self.facts.frames > 0);
                 failed(&failure, wait);
                 stop.wait(wait);
             }
@@ -85,10 +88,7 @@ impl Player {
             Source::Path(path) => self.play_files(&path, stop),
             source => self.play_video(&source, stop),
         };
-        outcome.map_err(|failure| match self.settings.source.url() {
-            Some(url) => Failure { message: url.scrub(&failure.message), ..failure },
-            None => failure,
-        })
+        outcome.map_err(|failure| Failure { message: self.settings.scrub(&failure.message), ..failure })
     }
 
     fn play_files(&mut self, path: &Path, stop: &Stop) -> Result<(), Failure> {
@@ -133,89 +133,74 @@ impl Player {
 
     fn play_video(&mut self, source: &Source, stop: &Stop) -> Result<(), Failure> {
         // GLib aborts the process when it cannot start some of a pipeline's threads.
-        check_room_for_threads(PIPELINE_THREADS).map_err(anyhow::Error::from)?;
+        check_room_for_threads(CONNECTION_THREADS).map_err(anyhow::Error::from)?;
         elements::init()?;
         self.sampler.lock().reconnected();
-        let connection = Connection::new(self.settings.clone(), self.sampler.clone(), self.listener.clone());
-        let pipeline = source_elements::pipeline(source, &connection)?;
-        let outcome = watch(&pipeline, &connection, stop, self.first_picture_within);
-        connection.close();
-        if outcome.is_ok() && !stop.is_raised() && !self.warned_short {
-            self.warned_short = warn_if_short(source, &pipeline, &connection) && self.settings.repeat;
-        }
+        let connection = Connection::new(self.settings.clone(), self.listener.clone());
+        let outcome = self.receive_and_decode(source, &connection, stop);
         self.facts = connection.facts();
-        self.teardowns.add(pipeline, stop);
-        let Err(failure) = outcome else { return Ok(()) };
-        if failure.cause == Cause::Decoder
-            && self.facts.decoded == 0
-            && self.settings.decoder == "auto"
-            && self.facts.decoder != "software"
+        let Err(failure) = outcome else {
+            if !stop.is_raised() && !self.warned_short {
+                self.warned_short = warn_if_incomplete(source, &connection) && self.settings.repeat;
+            }
+            return Ok(());
+        };
+        let is_hardware = !["", "software"].contains(&self.facts.decoder.as_str());
+        if failure.cause == Cause::Decoder && self.facts.decoded == 0 && self.settings.decoder == "auto" && is_hardware
         {
             tracing::warn!("{source}: the {} decoder failed, so software takes over: {failure}", self.facts.decoder);
             self.settings.decoder = "software".into();
             return self.play_video(source, stop);
         }
-        let unexplained = matches!(failure.cause, Cause::Other | Cause::Timeout) && self.facts.codec.is_empty();
-        Err(unexplained.then(|| why_unreachable(&self.settings)).flatten().unwrap_or(failure))
+        let has_data = connection.note(|progress, _| progress.has_data());
+        Err(match failure.cause {
+            Cause::Other | Cause::Timeout if !has_data => why_unreachable(&self.settings).unwrap_or(failure),
+            Cause::Closed if has_data && self.facts.keyframes == 0 && self.facts.decoded == 0 => {
+                Failure::new(Cause::Closed, format!("{failure} before its first whole keyframe"))
+            }
+            _ => failure,
+        })
+    }
+
+    fn receive_and_decode(
+        &mut self,
+        source: &Source,
+        connection: &Arc<Connection>,
+        stop: &Stop,
+    ) -> Result<(), Failure> {
+        let (shared, sampler) = (connection.clone(), self.sampler.clone());
+        let decoder = Worker::start("decoder", move || {
+            contained(|| Ok(decode(&shared, &sampler)?)).unwrap_or_else(|error| shared.fail(error.into()));
+        })?;
+        let watchdog = Watchdog::new(connection, stop, &self.teardowns, self.first_picture_within);
+        // The decoder's thread must be released whatever happens.
+        let received = contained(|| Ok(receive(source, &watchdog, &mut self.dialect)?)).map_err(Failure::from);
+        connection.packets.end();
+        let (ended, is_stored) = (Instant::now(), connection.supply().stored);
+        while !watchdog.has_ended() && !decoder.ends_within(TICK) && (is_stored || ended.elapsed() < LAST_PACKETS) {}
+        connection.close();
+        self.teardowns.add(decoder, stop);
+        if stop.is_raised() {
+            return Ok(());
+        }
+        connection.failure().map_or(received, Err)?;
+        match source.is_live() {
+            true => Err(Failure::closed()),
+            false if connection.facts().decoded == 0 => Err(Failure::no_video()),
+            false => Ok(()),
+        }
     }
 }
 
-/// Demuxers end a truncated file as if it were whole. Returns whether this one fell short.
-fn warn_if_short(source: &Source, pipeline: &gst::Pipeline, connection: &Connection) -> bool {
-    let length = pipeline.query_duration().map(gst::ClockTime::seconds_f64);
-    let short = connection.covered().zip(length).filter(|(covered, length)| length - covered > 1.0);
+/// Demuxers end a truncated file as if it were whole. Returns whether this one lacked anything.
+fn warn_if_incomplete(source: &Source, connection: &Connection) -> bool {
+    let Facts { duration_seconds, damaged, .. } = connection.facts();
+    let short = connection.covered().zip(duration_seconds).filter(|(covered, length)| length - covered > 1.0);
     if let Some((covered, length)) = short {
         tracing::warn!("{source}: the video ends after {covered:.1} of {length:.1} s; the file may be truncated");
     }
-    short.is_some()
-}
-
-/// Runs the pipeline until it ends, fails or is stopped.
-fn watch(
-    pipeline: &gst::Pipeline,
-    connection: &Connection,
-    stop: &Stop,
-    first_picture_within: Duration,
-) -> Result<(), Failure> {
-    let bus = pipeline.bus().context("the pipeline has no bus")?;
-    let live = connection.settings.source.is_live();
-    // A failure to start is explained on the bus.
-    let _ = pipeline.set_state(gst::State::Playing);
-    // `parsebin` swallows the error of a demuxer that fails while it is being added, so silence may mean damage too.
-    let no_video = Failure::no_video;
-    while !stop.is_raised() {
-        let message = bus.timed_pop_filtered(POLL, &[gst::MessageType::Error, gst::MessageType::Eos]);
-        let facts = connection.facts();
-        match message.as_ref().map(|message| message.view()) {
-            Some(gst::MessageView::Error(error)) => {
-                let decoder = pipeline.by_name(decode::DECODER_NAME);
-                let from_decoder =
-                    error.src().zip(decoder).is_some_and(|(origin, decoder)| origin.has_as_ancestor(&decoder));
-                let failure = Failure::from_bus(error);
-                connection.fail(match failure.message.as_str() {
-                    text if text.contains("not-linked") => no_video(),
-                    text if from_decoder || text.contains("not-negotiated") => {
-                        Failure::new(Cause::Decoder, error.error())
-                    }
-                    _ => failure,
-                });
-            }
-            Some(_) if live => connection.fail(Failure::new(Cause::Closed, "the camera closed the connection")),
-            Some(_) if facts.decoded == 0 => connection.fail(no_video()),
-            Some(_) => return connection.failure().map_or(Ok(()), Err),
-            None if live => watchdog(&connection.ages(), connection.settings.timeout)
-                .or_else(|| first_picture_overdue(&connection.ages(), first_picture_within))
-                .into_iter()
-                .for_each(|failure| connection.fail(failure)),
-            None if facts.codec.is_empty() && connection.ages().connection > Duration::from_secs(20) => {
-                connection.fail(no_video())
-            }
-            None if facts.duration_seconds.is_none() => connection.set_duration(pipeline.query_duration()),
-            None => {}
-        }
-        if let Some(failure) = connection.failure() {
-            return Err(failure);
-        }
+    if damaged > 0 {
+        tracing::warn!("{source}: {damaged} of its frames are damaged, and were left out");
     }
-    Ok(())
+    short.is_some() || damaged > 0
 }

@@ -27,6 +27,9 @@ pub fn abilities() -> Vec<Ability> {
     [
         ("rtsp", true, elements(&RTSP)),
         ("http", false, elements(&["souphttpsrc", "multipartdemux", "parsebin"])),
+        ("hls", false, elements(&["hlsdemux", "tsdemux"])),
+        ("rtmp", false, elements(&["rtmp2src", "flvdemux"])),
+        ("srt", false, elements(&["srtsrc", "tsdemux"])),
         ("tls", false, tls),
         ("v4l2", false, elements(&["v4l2src"])),
         ("files", false, elements(&["parsebin", "decodebin", "qtdemux", "matroskademux"])),

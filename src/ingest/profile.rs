@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, bail};
 use gstreamer::{self as gst, prelude::*};
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
-use super::elements;
+use super::{Codec, elements};
 
 /// After this a device is opened again, so that `auto` leaves one that has failed.
 const PROBE_LIFETIME: Duration = Duration::from_secs(30);
@@ -20,20 +20,6 @@ const BUILT_IN: [(&str, &str); 4] = [
     ("vaapi", include_str!("../../pipelines/vaapi.toml")),
     ("software", include_str!("../../pipelines/software.toml")),
 ];
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Codec {
-    H264,
-    H265,
-    Mjpeg,
-}
-
-impl std::fmt::Display for Codec {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.pad(&format!("{self:?}").to_lowercase())
-    }
-}
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -1,9 +1,11 @@
 //! Stream time from untrustworthy timestamps, which frames to sample, and which need no decoding.
 
 use std::collections::VecDeque;
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
 
-use crate::types::StreamTime;
+use super::packet::Entry;
+use crate::types::{Frame, Pixels, StreamTime, Utc};
 
 /// Timestamps are rounded to 90 kHz ticks or to nanoseconds.
 const ROUNDING: f64 = 20e-6;
@@ -16,8 +18,10 @@ const LONGEST_BACKLOG: Duration = Duration::from_secs(2);
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Coded {
     pub pts: Option<f64>,
-    pub keyframe: bool,
+    pub entry: Entry,
     pub disposable: bool,
+    /// Decoding it would give a whole picture.
+    pub usable: bool,
     pub waited: Duration,
 }
 
@@ -26,7 +30,7 @@ pub(super) enum DecodeChoice {
     Decode,
     /// Sampling would not use it.
     Skip,
-    /// Sampling would have used it, but the decoder is too far behind.
+    /// Sampling would have used it, but the decoder is too far behind, or it is not usable.
     Shed,
 }
 
@@ -35,6 +39,13 @@ pub(super) struct Stamp {
     pub index: u64,
     pub epoch: u32,
     pub stream_time: StreamTime,
+}
+
+impl Stamp {
+    pub fn on(self, pixels: Arc<dyn Pixels>, arrived: Instant) -> Frame {
+        let time = Utc(SystemTime::now() - arrived.elapsed());
+        Frame { pixels, index: self.index, epoch: self.epoch, stream_time: self.stream_time, arrived, time }
+    }
 }
 
 /// Outlives connections: stream time and the frame count run on across them.
@@ -97,12 +108,9 @@ impl Sampler {
 
     pub fn reconnected(&mut self) {
         self.new_epoch();
-        let connection = std::mem::take(&mut self.connection);
         // Frames left out at the very end count too.
-        self.next_index += connection.left_out.len() as u64;
-        if let Some(offset) = connection.offset.filter(|_| !self.live) {
-            self.time = connection.left_out.iter().fold(self.time, |time, pts| time.max(pts + offset));
-        }
+        self.time = self.last_time();
+        self.next_index += std::mem::take(&mut self.connection).left_out.len() as u64;
     }
 
     /// The step between frames that carry no timestamp.
@@ -115,19 +123,21 @@ impl Sampler {
     }
 
     pub fn coded(&mut self, frame: Coded) -> DecodeChoice {
-        let Some(pts) = frame.pts else { return DecodeChoice::Decode };
+        let unjudged = if frame.usable { DecodeChoice::Decode } else { DecodeChoice::Skip };
+        let Some(pts) = frame.pts else { return unjudged };
         let connection = &mut self.connection;
         connection.reorders |= connection.last_coded_pts.replace(pts).is_some_and(|last| pts < last);
-        if frame.keyframe {
-            if let Some(gap) =
+        if frame.entry == Entry::Keyframe
+            && let Some(gap) =
                 connection.last_keyframe.replace(pts).map(|last| pts - last).filter(|gap| (0.0..600.0).contains(gap))
-            {
-                connection.longest_keyframe_gap = Some(connection.longest_keyframe_gap.unwrap_or(0.0).max(gap));
-            }
+        {
+            connection.longest_keyframe_gap = Some(connection.longest_keyframe_gap.unwrap_or(0.0).max(gap));
+        }
+        if frame.entry != Entry::None {
             (connection.awaiting_keyframe, connection.shedding) = (false, false);
         }
         connection.shedding |= frame.waited > LONGEST_BACKLOG;
-        let verdict = self.connection.offset.map_or(DecodeChoice::Decode, |offset| self.judge(frame, pts, offset));
+        let verdict = self.connection.offset.map_or(unjudged, |offset| self.judge(frame, pts, offset));
         let connection = &mut self.connection;
         connection.shedding &= verdict != DecodeChoice::Decode;
         if verdict == DecodeChoice::Decode {
@@ -147,7 +157,7 @@ impl Sampler {
 
     fn judge(&mut self, frame: Coded, pts: f64, offset: f64) -> DecodeChoice {
         let slot = self.slot(pts + offset);
-        if self.connection.shedding {
+        if self.connection.shedding || !(frame.usable || self.connection.awaiting_keyframe) {
             let missed = self.sampled_slot < Some(slot) && pts + offset - self.time < 600.0;
             self.sampled_slot = if missed { Some(slot) } else { self.sampled_slot };
             return if missed { DecodeChoice::Shed } else { DecodeChoice::Skip };
@@ -169,6 +179,32 @@ impl Sampler {
         self.connection.awaiting_keyframe =
             self.live && !self.connection.reorders && keyframes_suffice && pts < keyframe + gap;
         if self.connection.awaiting_keyframe { DecodeChoice::Skip } else { DecodeChoice::Decode }
+    }
+
+    /// Whether everything up to a keyframe is being left out.
+    pub fn is_skipping(&self) -> bool {
+        self.connection.shedding || self.connection.awaiting_keyframe
+    }
+
+    /// Whether the stream has gone on for longer without a keyframe than it ever did.
+    pub fn keyframe_is_late(&self) -> bool {
+        let ConnectionTimes { last_keyframe, longest_keyframe_gap, last_coded_pts, .. } = self.connection;
+        last_keyframe.zip(longest_keyframe_gap).is_none_or(|(keyframe, gap)| last_coded_pts > Some(keyframe + gap))
+    }
+
+    /// Of the last frame decoded.
+    pub fn time(&self) -> StreamTime {
+        StreamTime::from_secs(self.time)
+    }
+
+    /// When the last frame so far ends, decoded or not.
+    pub fn end_time(&self) -> StreamTime {
+        StreamTime::from_secs(self.last_time() + self.last_step)
+    }
+
+    fn last_time(&self) -> f64 {
+        let Some(offset) = self.connection.offset.filter(|_| !self.live) else { return self.time };
+        self.connection.left_out.iter().fold(self.time, |time, pts| time.max(pts + offset))
     }
 
     /// Stamps a decoded frame if it is the first at or after a multiple of 1/fps.
@@ -215,12 +251,16 @@ impl Sampler {
 mod tests {
     use super::*;
 
+    fn coded(pts: f64, is_keyframe: bool) -> Coded {
+        let entry = if is_keyframe { Entry::Keyframe } else { Entry::None };
+        Coded { pts: Some(pts), entry, disposable: false, usable: true, waited: Duration::ZERO }
+    }
+
     /// Feeds (timestamp, arrival) pairs through both stages, with a keyframe every `gop` frames.
     fn play(sampler: &mut Sampler, frames: impl Iterator<Item = (f64, f64)>, gop: usize) -> (Vec<Stamp>, usize) {
         let (start, mut decoded, mut stamps) = (Instant::now(), 0, Vec::new());
         for (index, (pts, arrival)) in frames.enumerate() {
-            let coded = Coded { pts: Some(pts), keyframe: index % gop == 0, disposable: false, waited: Duration::ZERO };
-            if sampler.coded(coded) == DecodeChoice::Decode {
+            if sampler.coded(coded(pts, index % gop == 0)) == DecodeChoice::Decode {
                 decoded += 1;
                 stamps.extend(sampler.decoded(Some(pts), start + Duration::from_secs_f64(arrival)));
             }
@@ -274,12 +314,7 @@ mod tests {
         let verdicts: Vec<_> = (10..21)
             .map(|index| {
                 let waited = Duration::from_secs(if index < 12 { 3 } else { 0 });
-                sampler.coded(Coded {
-                    pts: Some(7.0 + f64::from(index) / 10.0),
-                    keyframe: index == 20,
-                    disposable: false,
-                    waited,
-                })
+                sampler.coded(Coded { waited, ..coded(7.0 + f64::from(index) / 10.0, index == 20) })
             })
             .collect();
         assert_eq!(verdicts.iter().filter(|verdict| **verdict == DecodeChoice::Shed).count(), 5);

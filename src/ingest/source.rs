@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::types::SecretUrl;
 
-/// An `rtsp://`, `rtsps://`, `http://` or `https://` URL, a `/dev/video*` device, or the path of a video, a picture or a folder.
+/// An RTSP, HTTP, RTMP or SRT URL, a `/dev/video*` device, or the path of a video, a picture or a folder.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String", into = "String")]
 #[schemars(with = "String")]
@@ -17,12 +17,14 @@ pub enum Source {
     Http(SecretUrl),
     V4l2(PathBuf),
     Path(PathBuf),
+    Rtmp(SecretUrl),
+    Srt(SecretUrl),
 }
 
 impl Source {
     pub fn url(&self) -> Option<&SecretUrl> {
         match self {
-            Self::Rtsp(url) | Self::Http(url) => Some(url),
+            Self::Rtsp(url) | Self::Http(url) | Self::Rtmp(url) | Self::Srt(url) => Some(url),
             Self::V4l2(_) | Self::Path(_) => None,
         }
     }
@@ -34,7 +36,7 @@ impl Source {
     /// A name for a camera that was given none.
     pub fn default_name(&self) -> String {
         let name = match self {
-            Self::Rtsp(url) | Self::Http(url) => {
+            Self::Rtsp(url) | Self::Http(url) | Self::Rtmp(url) | Self::Srt(url) => {
                 let last = url.expose().path_segments().and_then(|mut parts| parts.rfind(|part| !part.is_empty()));
                 last.filter(|part| !part.contains('=')).or(url.expose().host_str()).map(str::to_owned)
             }
@@ -48,7 +50,7 @@ impl std::str::FromStr for Source {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        const CHOICES: &str = "use rtsp://, rtsps://, http://, https://, /dev/video0 or a file's path";
+        const CHOICES: &str = "use rtsp://, rtsps://, http://, https://, rtmp://, srt://, /dev/video0 or a file's path";
         let text = text.trim();
         let Some((scheme, rest)) = text.split_once("://") else {
             let head = text.split('/').next().unwrap_or_default();
@@ -77,8 +79,13 @@ impl std::str::FromStr for Source {
                 .ok_or("the URL has no host".to_owned())
         };
         match scheme.to_ascii_lowercase().as_str() {
-            "rtsp" | "rtsps" => with_host().map(Self::Rtsp),
+            "rtsp" | "rtsps" | "rtsph" | "rtspsh" | "rtsp+http" => with_host().map(Self::Rtsp),
             "http" | "https" => with_host().map(Self::Http),
+            "rtmp" | "rtmps" => with_host().map(Self::Rtmp),
+            "srt" => match with_host()? {
+                url if url.expose().port().is_some() => Ok(Self::Srt(url)),
+                _ => Err("an srt:// URL needs a port".into()),
+            },
             "v4l2" => Ok(Self::V4l2(rest.into())),
             "file" => Ok(Self::Path(percent_encoding::percent_decode_str(rest).decode_utf8_lossy().as_ref().into())),
             other if other.chars().all(char::is_alphanumeric) => Err(format!("{other}:// is not supported; {CHOICES}")),
@@ -104,7 +111,7 @@ impl From<Source> for String {
 impl std::fmt::Display for Source {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
-            Self::Rtsp(url) | Self::Http(url) => url.fmt(f),
+            Self::Rtsp(url) | Self::Http(url) | Self::Rtmp(url) | Self::Srt(url) => url.fmt(f),
             Self::V4l2(path) | Self::Path(path) => path.display().fmt(f),
         }
     }

@@ -4,9 +4,10 @@ use std::path::Path;
 
 use anyhow::Context;
 use image::metadata::Orientation;
-use image::{DynamicImage, ImageDecoder, ImageReader, RgbImage};
+use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, RgbImage};
 use yuv::{YuvChromaSubsampling, YuvConversionMode, YuvPlanarImageMut, YuvRange, YuvStandardMatrix};
 
+use super::packet::jpeg;
 use super::size_limit::check_size;
 use crate::types::{Chroma, Colour, Matrix, Picture, Pixels, Plane, Size};
 
@@ -19,9 +20,15 @@ impl Still {
     /// Goes by the content, not the file's ending, and turns the picture as its EXIF says.
     pub fn open(path: &Path) -> anyhow::Result<Self> {
         const DAMAGED: &str = "it is truncated, damaged or not a picture";
-        let mut decoder = ImageReader::open(path)?.with_guessed_format()?.into_decoder().context(DAMAGED)?;
+        let reader = ImageReader::open(path)?.with_guessed_format()?;
+        let is_jpeg = reader.format() == Some(ImageFormat::Jpeg);
+        let mut decoder = reader.into_decoder().context(DAMAGED)?;
         let (width, height) = decoder.dimensions();
         check_size(Size::new(width, height))?;
+        anyhow::ensure!(
+            !is_jpeg || jpeg::is_whole(&std::fs::read(path)?),
+            "it is truncated: part of the picture is missing"
+        );
         let orientation = decoder.orientation().unwrap_or(Orientation::NoTransforms);
         let mut image = DynamicImage::from_decoder(decoder).context(DAMAGED)?;
         image.apply_orientation(orientation);

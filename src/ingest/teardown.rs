@@ -1,40 +1,61 @@
-//! Stops pipelines. Stopping `rtspsrc` can block for many seconds, so it happens on a thread of its own.
+//! Threads that are still stopping. Stopping `rtspsrc` or a decoder can block for many seconds.
 
+use std::cell::RefCell;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use gstreamer::{self as gst, prelude::*};
+use crossbeam_channel::{Receiver, RecvTimeoutError};
 
 use super::Stop;
+use crate::threads::spawn;
 
-/// How many stuck pipelines a camera may leave behind before it waits for one.
+/// How many stuck threads a camera may leave behind before it waits for one.
 const MOST_STUCK: usize = 2;
-/// Most pipelines stop within this, and the camera's session is then free for the next connection.
+/// Most stop within this, and the camera's session is then free for the next connection.
 const USUAL_STOP: Duration = Duration::from_millis(500);
 const POLL: Duration = Duration::from_millis(250);
 
-/// One camera's pipelines that are still stopping.
+/// A thread whose end can be awaited for a limited time.
+pub(super) struct Worker {
+    thread: JoinHandle<()>,
+    finished: Receiver<()>,
+}
+
+impl Worker {
+    pub fn start(name: &str, work: impl FnOnce() + Send + 'static) -> anyhow::Result<Self> {
+        let (running, finished) = crossbeam_channel::bounded::<()>(0);
+        let thread = spawn(name, move || {
+            work();
+            drop(running);
+        })?;
+        Ok(Self { thread, finished })
+    }
+
+    pub fn ends_within(&self, limit: Duration) -> bool {
+        self.finished.recv_timeout(limit) == Err(RecvTimeoutError::Disconnected)
+    }
+}
+
 #[derive(Default)]
-pub(super) struct Teardowns(Vec<JoinHandle<()>>);
+pub(super) struct Teardowns(RefCell<Vec<Worker>>);
 
 impl Teardowns {
-    pub fn add(&mut self, pipeline: gst::Pipeline, stop: &Stop) {
-        let (done, finished) = crossbeam_channel::bounded::<()>(0);
-        let handed_over = pipeline.clone();
-        let started = std::thread::Builder::new().name("teardown".into()).spawn(move || {
-            let _ = handed_over.set_state(gst::State::Null);
-            drop((handed_over, done));
-        });
-        match started {
-            Ok(thread) => self.0.push(thread),
-            // Dropping a pipeline that still plays would free what its threads are using.
-            Err(_) => drop(pipeline.set_state(gst::State::Null)),
+    /// Runs `teardown` on a thread of its own, or here if there is none to be had.
+    pub fn run(&self, teardown: impl FnOnce() + Clone + Send + 'static, stop: &Stop) {
+        match Worker::start("teardown", teardown.clone()) {
+            Ok(worker) => self.add(worker, stop),
+            Err(_) => teardown(),
         }
-        drop(pipeline);
-        let _ = finished.recv_timeout(USUAL_STOP);
+    }
+
+    pub fn add(&self, worker: Worker, stop: &Stop) {
+        let mut stuck = self.0.borrow_mut();
+        if !worker.ends_within(USUAL_STOP) {
+            stuck.push(worker);
+        }
         loop {
-            self.0.retain(|thread| !thread.is_finished());
-            if self.0.len() <= MOST_STUCK || stop.wait(POLL) {
+            stuck.retain(|worker| !worker.thread.is_finished());
+            if stuck.len() <= MOST_STUCK || stop.wait(POLL) {
                 break;
             }
         }

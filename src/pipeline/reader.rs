@@ -56,6 +56,20 @@ impl Listener for CameraListener {
         let warning = format!("camera {name}: decoding cannot keep up; use its sub-stream, or raise `decode_threads`");
         self.camera.hear(self.id, Input::Missed(DropReason::Undecoded), Some(Effect::warning(warning)));
     }
+
+    fn damaged(&self) {
+        let name = &self.camera.name;
+        let warning =
+            format!("camera {name}: part of the video was lost, so frames are left out until it is whole again");
+        self.camera.hear(self.id, Input::Missed(DropReason::Damaged), Some(Effect::warning(warning)));
+    }
+
+    fn blind(&self, reason: &str) {
+        let warning = Effect::warning(format!("camera {}: {reason}", self.camera.name));
+        // The connection has not failed.
+        let outage = Outage::planned(reason, EndReason::CameraOffline);
+        self.camera.hear(self.id, Input::Offline(outage), Some(warning));
+    }
 }
 
 pub(super) struct Reader {

@@ -47,4 +47,6 @@ pub enum DropReason {
     Failed,
     /// Too many earlier frames were still waiting for their result, or for the output to take it.
     Blocked,
+    /// Data was lost on the way, so the picture was not whole.
+    Damaged,
 }

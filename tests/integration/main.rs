@@ -2,6 +2,7 @@
 
 mod accept;
 mod camera_faults;
+mod cameras;
 mod config;
 mod console;
 mod counting;

@@ -108,3 +108,31 @@ fn a_malformed_url_is_bad_usage_and_is_never_repeated() {
         assert!(finished.code == Some(2) && !finished.stderr.contains("hunter2"), "{args:?}: {}", finished.stderr);
     }
 }
+
+#[test]
+fn every_camera_of_a_file_gets_one_line_and_one_failure_fails_the_command() {
+    let (rtsp, http) = (RtspCamera::start(&video(10, H265)), HttpCamera::start(Access::default()));
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let path = file.path().to_str().unwrap();
+    let working = format!(
+        "[cameras.door]\nurl = '{}'\nrotate = 90\n[cameras.yard]\nurl = '{}'\n[cameras.spare]\nurl = '{0}'\nenabled = false\n",
+        rtsp.url, http.url
+    );
+    std::fs::write(path, &working).unwrap();
+    let finished = finish(&["probe", "--all", "-c", path, "--duration", "2s"]);
+    let lines: Vec<Vec<_>> =
+        finished.stdout.lines().skip(1).map(|line| line.split_whitespace().take(4).collect()).collect();
+    let wanted =
+        [["door", "ok", "h265", "120x160"], ["spare", "skipped", "it", "is"], ["yard", "ok", "mjpeg", "160x120"]];
+    assert_eq!((finished.code, lines), (Some(0), wanted.map(Vec::from).into()), "{}", finished.stderr);
+
+    std::fs::write(path, format!("{working}[cameras.gone]\nurl = 'rtsp://me:hunter2@127.0.0.1:{}/a'", free_port()))
+        .unwrap();
+    let finished = finish(&["probe", "--all", "--json", "-c", path, "--duration", "2s"]);
+    let reports = json_lines(&finished.stdout);
+    assert_eq!(
+        (finished.code, &reports[1]["camera"], &reports[1]["cause"]),
+        (Some(1), &"gone".into(), &"refused".into())
+    );
+    assert!(reports[0]["ok"] == true && finished.stderr.contains("1 of 4") && !finished.stdout.contains("hunter2"));
+}

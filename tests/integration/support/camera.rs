@@ -255,17 +255,36 @@ pub struct Recording {
     pub facts: Mutex<Facts>,
     /// Each with its time and the wait that followed.
     pub failures: Mutex<Vec<(Failure, Instant, Duration)>>,
+    /// Each reason for data without pictures, with its time.
+    pub blind: Mutex<Vec<(String, Instant)>>,
+    /// Samples that were lost to damage.
+    pub damaged: AtomicUsize,
 }
 
 impl Recording {
     pub fn new(fps: f64) -> Arc<Self> {
-        Arc::new(Self { fps, frames: Mutex::default(), facts: Mutex::default(), failures: Mutex::default() })
+        Arc::new(Self {
+            fps,
+            frames: Mutex::default(),
+            facts: Mutex::default(),
+            failures: Mutex::default(),
+            blind: Mutex::default(),
+            damaged: AtomicUsize::new(0),
+        })
     }
 }
 
 impl Listener for Recording {
     fn fps(&self) -> f64 {
         self.fps
+    }
+
+    fn damaged(&self) {
+        self.damaged.fetch_add(1, Relaxed);
+    }
+
+    fn blind(&self, reason: &str) {
+        self.blind.lock().push((reason.into(), Instant::now()));
     }
 
     fn frame(&self, frame: Frame, facts: &Facts) {
@@ -338,6 +357,23 @@ impl Viewer {
 
     pub fn failures(&self) -> Vec<Failure> {
         self.recording.failures.lock().iter().map(|(failure, ..)| failure.clone()).collect()
+    }
+
+    /// Waits for a reason why there are no pictures, be it a failure or not.
+    #[track_caller]
+    pub fn first_reason(&self) -> String {
+        let blind = || self.recording.blind.lock().first().map(|(reason, _)| reason.clone());
+        let reason = || blind().or(self.failures().first().map(ToString::to_string));
+        eventually("a reason", || reason().is_some());
+        reason().unwrap()
+    }
+
+    /// Waits for `count` frames in all. They must be orange, and nothing may have failed.
+    #[track_caller]
+    pub fn assert_plays(&self, count: usize, what: &str) {
+        eventually(what, || !self.failures().is_empty() || self.recording.frames.lock().len() >= count);
+        assert_eq!((self.failures(), self.recording.blind.lock().len()), (vec![], 0), "{what}");
+        self.recording.frames.lock().iter().for_each(|frame| assert_colour(frame.colours[1], ORANGE, what));
     }
 
     #[track_caller]

@@ -5,9 +5,11 @@ pub mod browser;
 pub mod camera;
 pub mod detection;
 pub mod graphs;
+pub mod media_server;
 pub mod process;
 pub mod proxy;
 pub mod receiver;
+pub mod web_camera;
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};

@@ -3,11 +3,17 @@
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
 /// Edits an RTP packet, and says whether to pass it on.
 type Rewrite = Box<dyn FnMut(&mut [u8]) -> bool + Send>;
+
+/// Edits a request, or answers it with a status and headers in the camera's place. It may take its time.
+type OnRequest = Arc<dyn Fn(&mut String) -> Option<String> + Send + Sync>;
+/// Gives the RTP packets to send in place of one, numbered as it likes.
+type OnPacket = Box<dyn FnMut(Vec<u8>) -> Vec<Vec<u8>> + Send>;
 
 #[derive(Default)]
 pub struct Faults {
@@ -18,6 +24,13 @@ pub struct Faults {
     /// Each connection is closed after this many RTP packets.
     pub close_after: Option<usize>,
     pub rewrite: Option<Rewrite>,
+    /// A connection is closed unless it begins with OPTIONS, which leaves `rtspsrc` as the only client that plays.
+    pub needs_options: bool,
+    /// A connection is closed when it has gone this long without a GET_PARAMETER.
+    pub session_timeout: Option<Duration>,
+    on_request: Option<OnRequest>,
+    on_answer: Option<fn(&str) -> String>,
+    on_packet: Option<OnPacket>,
     /// Connections numbered below this pass nothing more, and stay open.
     frozen_below: usize,
     in_mid_packet: bool,
@@ -46,7 +59,13 @@ impl Proxy {
                 }
                 let camera = TcpStream::connect(("127.0.0.1", camera_port)).unwrap();
                 [&client, &camera].iter().for_each(|socket| socket.set_nodelay(true).unwrap());
-                let link = Arc::new(Link { number, client, camera, faults: faults.clone() });
+                let link = Arc::new(Link {
+                    number,
+                    client,
+                    camera,
+                    faults: faults.clone(),
+                    kept_alive: Instant::now().into(),
+                });
                 let back = link.clone();
                 std::thread::spawn(move || link.pass_requests());
                 std::thread::spawn(move || back.pass_answers());
@@ -57,6 +76,19 @@ impl Proxy {
 
     pub fn rewrite(&self, edit: impl FnMut(&mut [u8]) -> bool + Send + 'static) {
         self.faults.lock().rewrite = Some(Box::new(edit));
+    }
+
+    pub fn on_request(&self, hook: impl Fn(&mut String) -> Option<String> + Send + Sync + 'static) {
+        self.faults.lock().on_request = Some(Arc::new(hook));
+    }
+
+    /// Edits the head and the body of each answer, one after the other.
+    pub fn on_answer(&self, edit: fn(&str) -> String) {
+        self.faults.lock().on_answer = Some(edit);
+    }
+
+    pub fn on_packet(&self, hook: impl FnMut(Vec<u8>) -> Vec<Vec<u8>> + Send + 'static) {
+        self.faults.lock().on_packet = Some(Box::new(hook));
     }
 
     /// The open connections fall silent for good.
@@ -93,18 +125,35 @@ struct Link {
     client: TcpStream,
     camera: TcpStream,
     faults: Arc<Mutex<Faults>>,
+    kept_alive: Mutex<Instant>,
 }
 
 impl Link {
     fn pass_requests(&self) {
         let mut reader = BufReader::new(&self.client);
-        while let Some(message) = next_message(&mut reader) {
-            let text = String::from_utf8_lossy(&message).into_owned();
+        let mut is_first = true;
+        while let Some(mut message) = next_message(&mut reader) {
+            let mut text = String::from_utf8_lossy(&message).into_owned();
             let mut faults = self.faults.lock();
+            if std::mem::take(&mut is_first) && faults.needs_options && !text.starts_with("OPTIONS") {
+                break;
+            }
             let ignored = faults.ignore_teardown && (text.starts_with("TEARDOWN") || text.starts_with("PAUSE"));
             let passes = !ignored && self.number >= faults.frozen_below;
-            faults.requests.push(text);
+            faults.requests.push(text.clone());
+            let hook = faults.on_request.clone().filter(|_| message[0] != b'$');
             drop(faults);
+            if text.starts_with("GET_PARAMETER") {
+                *self.kept_alive.lock() = Instant::now();
+            }
+            if let Some(hook) = hook {
+                if let Some(answer) = hook(&mut text) {
+                    let number = text.lines().find(|line| line.starts_with("CSeq")).unwrap_or_default();
+                    let _ = (&self.client).write_all(format!("RTSP/1.0 {answer}\r\n{number}\r\n\r\n").as_bytes());
+                    continue;
+                }
+                message = text.into_bytes();
+            }
             if passes && (&self.camera).write_all(&message).is_err() {
                 break;
             }
@@ -121,7 +170,8 @@ impl Link {
                 message.truncate(if faults.in_mid_packet && !frozen { message.len() / 2 } else { 0 });
                 frozen = true;
             } else if message.starts_with(b"$\0") {
-                if faults.close_after == Some(passed) {
+                let has_expired = faults.session_timeout.is_some_and(|limit| self.kept_alive.lock().elapsed() > limit);
+                if faults.close_after == Some(passed) || has_expired {
                     break;
                 }
                 let packet = &mut message[4..];
@@ -133,6 +183,13 @@ impl Link {
                 let sequence = u16::from_be_bytes([packet[2], packet[3]]).wrapping_sub(withheld);
                 packet[2..4].copy_from_slice(&sequence.to_be_bytes());
                 passed += 1;
+                if let Some(hook) = &mut faults.on_packet {
+                    let framed =
+                        |packet: Vec<u8>| [&b"$\0"[..], &(packet.len() as u16).to_be_bytes(), &packet].concat();
+                    message = hook(message[4..].to_vec()).into_iter().flat_map(framed).collect();
+                }
+            } else if let Some(edit) = faults.on_answer.filter(|_| message[0] != b'$') {
+                message = edited_answer(&String::from_utf8_lossy(&message), edit).into_bytes();
             }
             drop(faults);
             if (&self.client).write_all(&message).is_err() {
@@ -148,6 +205,13 @@ impl Link {
         self.faults.lock().clients[self.number] = None;
         let _ = (self.client.shutdown(Shutdown::Both), self.camera.shutdown(Shutdown::Both));
     }
+}
+
+fn edited_answer(answer: &str, edit: fn(&str) -> String) -> String {
+    let (head, body) = answer.split_once("\r\n\r\n").unwrap();
+    let edited = if body.is_empty() { String::new() } else { edit(body) };
+    let [old, new] = [body, &edited].map(|body| format!("Content-Length: {}", body.len()));
+    format!("{}\r\n\r\n{edited}", edit(head).replace(&old, &new))
 }
 
 /// One RTSP message or one interleaved packet.

@@ -29,7 +29,7 @@ const STREAM_KEYS: [&str; 14] = [
 
 pub fn write(name: Option<&str>, source: &Source, camera: &CameraConfig) -> String {
     let url = match source {
-        Source::Rtsp(url) | Source::Http(url) => without_secrets(url),
+        Source::Rtsp(url) | Source::Http(url) | Source::Rtmp(url) | Source::Srt(url) => without_secrets(url),
         Source::V4l2(path) | Source::Path(path) => absolute(path),
     };
     let made_up = || url.parse().map_or("camera".into(), |source: Source| source.default_name());
@@ -53,8 +53,10 @@ pub fn write(name: Option<&str>, source: &Source, camera: &CameraConfig) -> Stri
         }
     }
     camera.ca_file.iter().for_each(|path| add("ca_file", &absolute(path)));
-    if camera.transport == Transport::Udp {
-        add("transport", "udp");
+    match camera.transport {
+        Transport::Tcp => {}
+        Transport::Udp => add("transport", "udp"),
+        Transport::Http => add("transport", "http"),
     }
     match camera.decoder.as_str() {
         "auto" => {}

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use serde::Serialize;
 
-use crate::ingest::{Facts, Failure, Listener, Player, SourceSettings, Stop};
+use crate::ingest::{Facts, Failure, Listener, Player, Source, SourceSettings, Stop};
 use crate::types::Frame;
 
 /// Above any camera's rate, so that every frame is seen.
@@ -25,6 +25,8 @@ pub struct Survey {
     pub keyframe_interval_seconds: Option<f64>,
     pub kilobits_per_second: Option<f64>,
     pub decoder: String,
+    /// Frames that came incomplete, or that need one that did.
+    pub damaged: u64,
     /// How long it was measured.
     pub seconds: f64,
     /// Whether the coded frames were seen, and so their keyframes and bytes counted.
@@ -44,7 +46,7 @@ struct Mark {
 }
 
 struct Surveyor {
-    live: bool,
+    source: Source,
     duration: Duration,
     keyframe_wait: Duration,
     stop: Stop,
@@ -64,19 +66,24 @@ impl Listener for Surveyor {
         let Facts { frames, keyframes, bytes, .. } = *facts;
         let stream_seconds = frame.stream_time.0.as_secs_f64();
         marks.push(Mark { index: frame.index, stream_seconds, arrived: frame.arrived, frames, keyframes, bytes });
-        let elapsed = if self.live { frame.arrived - marks[0].arrived } else { frame.stream_time.0 };
+        let elapsed = if self.source.is_live() { frame.arrived - marks[0].arrived } else { frame.stream_time.0 };
         let awaits_keyframe = frames > 0 && keyframes < 2 && elapsed < self.keyframe_wait;
         if elapsed >= self.duration && !awaits_keyframe {
             self.stop.raise();
         }
         *latest = Some(frame);
     }
+
+    fn blind(&self, reason: &str) {
+        tracing::warn!("{}: {reason}", self.source);
+    }
 }
 
 /// Measures for `duration`, or up to `keyframe_wait` if that takes in a second keyframe. Gives the last frame too.
 pub fn take(settings: SourceSettings, duration: Duration, keyframe_wait: Duration) -> Result<(Survey, Frame), Failure> {
-    let live = settings.source.is_live();
-    let surveyor = Arc::new(Surveyor { live, duration, keyframe_wait, stop: Stop::default(), seen: Mutex::default() });
+    let (source, live) = (settings.source.clone(), settings.source.is_live());
+    let surveyor =
+        Arc::new(Surveyor { source, duration, keyframe_wait, stop: Stop::default(), seen: Mutex::default() });
     let mut stream =
         Player::new(SourceSettings { paced: false, ..settings }, surveyor.clone()).first_picture_within(keyframe_wait);
     stream.play(&surveyor.stop)?;
@@ -92,6 +99,7 @@ pub fn take(settings: SourceSettings, duration: Duration, keyframe_wait: Duratio
         keyframe_interval_seconds: facts.keyframe_interval_seconds.map(rounded),
         kilobits_per_second: fps.zip(frame_bytes(&marks)).map(|(fps, bytes)| rounded(fps * bytes * 8e-3)),
         decoder: facts.decoder.clone(),
+        damaged: facts.damaged,
         seconds: rounded(frame.stream_time.0.as_secs_f64()),
         has_keyframes: facts.frames > 0,
     };
@@ -119,19 +127,29 @@ fn frame_bytes(marks: &[Mark]) -> Option<f64> {
     (frames > 0).then(|| bytes as f64 / frames as f64)
 }
 
-impl std::fmt::Display for Survey {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let shown = |value: Option<f64>, digits: usize, unit: &str| {
-            value.map_or("not known".into(), |value| format!("{value:.digits$} {unit}"))
-        };
-        let interval = match self.keyframe_interval_seconds {
+fn shown(value: Option<f64>, digits: usize, unit: &str) -> String {
+    value.map_or("not known".into(), |value| format!("{value:.digits$} {unit}"))
+}
+
+impl Survey {
+    pub fn frame_rate(&self) -> String {
+        shown(self.fps, 1, "fps")
+    }
+
+    pub fn keyframe_interval(&self) -> String {
+        match self.keyframe_interval_seconds {
             None if self.has_keyframes && self.seconds >= 1.0 => format!("over {:.0} s", self.seconds.floor()),
             interval => shown(interval, 2, "s"),
-        };
+        }
+    }
+}
+
+impl std::fmt::Display for Survey {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         writeln!(f, "codec              {}", self.codec)?;
         writeln!(f, "size               {}x{}", self.width, self.height)?;
-        writeln!(f, "frame rate         {}", shown(self.fps, 1, "fps"))?;
-        writeln!(f, "keyframe interval  {interval}")?;
+        writeln!(f, "frame rate         {}", self.frame_rate())?;
+        writeln!(f, "keyframe interval  {}", self.keyframe_interval())?;
         writeln!(f, "bitrate            {}", shown(self.kilobits_per_second, 0, "kbit/s"))?;
         write!(f, "decoder            {}", self.decoder)
     }

@@ -3,6 +3,7 @@
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use crate::cli::video::run::config_path;
 use crate::config::{CameraConfig, Config, ConfigError, Overrides};
 use crate::ingest::{Source, Transport};
 use crate::types::{Name, Secret, Span};
@@ -14,8 +15,8 @@ const TARGET: &str = "URL|CAMERA";
 pub struct TargetArgs {
     // Plain text, because clap would quote a malformed URL with its password.
     /// A URL, a device, a file, or the name of a camera in the config
-    #[arg(value_name = TARGET)]
-    target: String,
+    #[arg(value_name = TARGET, required_unless_present = "all")]
+    target: Option<String>,
     /// The rest of an unquoted URL with a space in its password, which clap would quote too.
     #[arg(hide = true)]
     surplus: Vec<String>,
@@ -38,7 +39,7 @@ pub struct TargetArgs {
     #[arg(long)]
     insecure: bool,
     /// How RTSP carries the video [default: tcp]
-    #[arg(long, value_parser = ["tcp", "udp"])]
+    #[arg(long, value_parser = ["tcp", "udp", "http"])]
     transport: Option<String>,
     /// auto, software, nvdec, vaapi, jetson, or the path of a profile [default: auto]
     #[arg(long)]
@@ -65,7 +66,11 @@ impl TargetArgs {
         camera.decoder = self.decoder.unwrap_or(camera.decoder);
         camera.timeout = self.timeout.unwrap_or(camera.timeout);
         if let Some(transport) = self.transport {
-            camera.transport = if transport == "udp" { Transport::Udp } else { Transport::Tcp };
+            camera.transport = match transport.as_str() {
+                "udp" => Transport::Udp,
+                "http" => Transport::Http,
+                _ => Transport::Tcp,
+            };
         }
         let lacks_user = camera.url.as_ref().and_then(Source::url).is_some_and(|url| url.credentials().is_none());
         if camera.password.is_some() && camera.username.is_none() && lacks_user {
@@ -77,20 +82,25 @@ impl TargetArgs {
         Ok((name, camera))
     }
 
+    pub fn config(&self) -> anyhow::Result<Config> {
+        Ok(Config::load(&config_path(self.config.clone())?, &Overrides::default())?)
+    }
+
     fn find(&self) -> Result<(Option<Name>, CameraConfig), ConfigError> {
+        let target = self.target.as_deref().unwrap_or_default();
         let refuse = |why: &str| Err(ConfigError::usage(TARGET, why));
         if !self.surplus.is_empty() {
             return refuse("give one only, in quotes if it holds a space");
         }
-        let source = self.target.parse::<Source>();
+        let source = target.parse::<Source>();
         let is_absent = matches!(&source, Ok(Source::Path(path)) if !path.exists());
         // Text with a slash may be a URL without its scheme, so no error repeats it.
-        let is_plain = !self.target.contains(['/', '=']);
-        if (is_absent && is_plain) || (self.config.is_some() && !self.target.contains("://")) {
-            let Ok(path) = crate::cli::video::run::config_path(self.config.clone()) else {
+        let is_plain = !target.contains(['/', '=']);
+        if (is_absent && is_plain) || (self.config.is_some() && !target.contains("://")) {
+            let Ok(path) = config_path(self.config.clone()) else {
                 return refuse("it is no URL and no file; start a URL with rtsp://, or name a camera's config with -c");
             };
-            match Config::load(&path, &Overrides::default())?.camera(&self.target) {
+            match Config::load(&path, &Overrides::default())?.camera(target) {
                 Ok((name, camera)) => return Ok((Some(name.clone()), camera.clone())),
                 Err(error) if is_absent && is_plain => return refuse(&error.problems[0].message),
                 Err(_) => {}

@@ -1,0 +1,37 @@
+//! The codecs that cameras send.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Codec {
+    H264,
+    H265,
+    Mjpeg,
+}
+
+impl Codec {
+    pub(super) fn of_media_type(media_type: &str) -> Option<Self> {
+        match media_type {
+            "video/x-h264" => Some(Self::H264),
+            "video/x-h265" => Some(Self::H265),
+            "image/jpeg" => Some(Self::Mjpeg),
+            _ => None,
+        }
+    }
+
+    /// Elements that give one picture a buffer, with the parameter sets before each keyframe.
+    pub(super) fn parser(self) -> Option<&'static str> {
+        match self {
+            Self::H264 => Some("h264parse config-interval=-1 ! video/x-h264,stream-format=byte-stream,alignment=au"),
+            Self::H265 => Some("h265parse config-interval=-1 ! video/x-h265,stream-format=byte-stream,alignment=au"),
+            Self::Mjpeg => None,
+        }
+    }
+}
+
+impl std::fmt::Display for Codec {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}

@@ -1,0 +1,11 @@
+//! Compressed pictures as values, and the ring that holds a camera's recent ones.
+
+pub(super) mod bitstream;
+pub(super) mod jpeg;
+mod queue;
+mod ring;
+mod value;
+
+pub(super) use bitstream::Entry;
+pub(super) use queue::{Queue, Taken};
+pub(super) use value::{Loss, Packet};

@@ -1,0 +1,112 @@
+//! A camera's recent packets: those that wait for the decoder, and before them those back to the last keyframe.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use super::value::Packet;
+
+/// Holds a keyframe interval of 8 s at 16 Mbit/s.
+const MOST_BYTES: usize = 16 << 20;
+const LONGEST: Duration = Duration::from_secs(15);
+/// Tiny packets cost more than their bytes.
+const MOST_PACKETS: usize = 4096;
+
+#[derive(Default)]
+pub struct Ring {
+    packets: VecDeque<Packet>,
+    /// How many of them the decoder has had. The first of these is a keyframe.
+    taken: usize,
+    bytes: usize,
+    /// Packets were pushed out before the decoder had them.
+    overrun: bool,
+}
+
+impl Ring {
+    pub fn push(&mut self, packet: Packet) {
+        let newest = packet.arrival;
+        self.bytes += packet.bytes;
+        self.packets.push_back(packet);
+        while self.packets.len() > 1
+            && (self.bytes > MOST_BYTES
+                || self.packets.len() > MOST_PACKETS
+                || newest - self.packets[0].arrival > LONGEST)
+        {
+            // The rest of a keyframe interval is of no use without its start.
+            self.overrun |= self.taken == 0;
+            self.discard(self.taken.max(1));
+        }
+    }
+
+    /// The next packet for the decoder, and whether it has missed some before that.
+    pub fn take(&mut self) -> Option<(Packet, bool)> {
+        let packet = self.packets.get(self.taken)?.clone();
+        if packet.is_entry() {
+            self.discard(self.taken);
+        }
+        self.taken += 1;
+        if !self.packets[0].is_entry() {
+            self.discard(1);
+        }
+        Some((packet, std::mem::take(&mut self.overrun)))
+    }
+
+    /// The number and bytes of the packets that the decoder has not had.
+    pub fn waiting(&self) -> (usize, usize) {
+        (self.packets.len() - self.taken, self.packets.range(self.taken..).map(|packet| packet.bytes).sum())
+    }
+
+    fn discard(&mut self, count: usize) {
+        self.bytes -= self.packets.drain(..count).map(|packet| packet.bytes).sum::<usize>();
+        self.taken = self.taken.saturating_sub(count);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Instant;
+
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::ingest::packet::bitstream::{Entry, Role};
+    use crate::ingest::packet::value::Loss;
+
+    fn packet(number: usize, is_keyframe: bool, bytes: usize, arrival: Instant) -> Packet {
+        gstreamer::init().unwrap();
+        let role = Role { entry: if is_keyframe { Entry::Keyframe } else { Entry::None }, ..Role::default() };
+        let sample = gstreamer::Sample::builder().build();
+        Packet { sample, codec: None, time: Some(number as f64), arrival, bytes, role, loss: Loss::None }
+    }
+
+    #[test]
+    fn it_holds_the_packets_since_the_last_keyframe() {
+        let mut ring = Ring::default();
+        for number in 0..28 {
+            ring.push(packet(number, number % 10 == 5, 100, Instant::now()));
+            assert!(!ring.take().unwrap().1);
+        }
+        assert_eq!(ring.packets.iter().filter_map(|packet| packet.time).collect::<Vec<_>>(), [25.0, 26.0, 27.0]);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn it_stays_in_bounds_begins_at_a_keyframe_and_owns_up_to_every_gap(
+            steps in prop::collection::vec((prop::bool::weighted(0.05), 0..3usize << 20, 0..2000u64, 0..3usize), 1..200),
+        ) {
+            let (mut ring, mut now, mut expected) = (Ring::default(), Instant::now(), 0.0);
+            for (number, (is_keyframe, bytes, pause, takes)) in steps.into_iter().enumerate() {
+                now += Duration::from_millis(pause);
+                ring.push(packet(number, is_keyframe, bytes, now));
+                for (packet, overrun) in std::iter::from_fn(|| ring.take()).take(takes) {
+                    prop_assert_eq!(overrun, packet.time != Some(expected));
+                    expected = packet.time.unwrap() + 1.0;
+                }
+                prop_assert!(ring.packets.iter().map(|packet| packet.bytes).sum::<usize>() <= MOST_BYTES);
+                prop_assert!(ring.packets.iter().all(|packet| now - packet.arrival <= LONGEST));
+                prop_assert!(ring.taken == 0 || ring.packets[0].is_entry());
+            }
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! GStreamer's depayloader and parser for one codec, run on the caller's thread.
+
+use std::sync::Arc;
+
+use gstreamer::{self as gst, prelude::*};
+use parking_lot::Mutex;
+
+use super::description::Format;
+use super::framing::Framed;
+use super::header::Rtp;
+use crate::ingest::Codec;
+use crate::ingest::elements::{self, Inlet, fragment, pad_of};
+
+const PAYLOAD_TYPE: u8 = 96;
+const USUAL_CLOCK_RATE: i32 = 90_000;
+
+pub struct Depayloader {
+    pub codec: Codec,
+    bin: gst::Bin,
+    inlet: Inlet,
+    pictures: Arc<Mutex<Vec<gst::Sample>>>,
+    clock_rate: i32,
+    sequence: u16,
+}
+
+impl Depayloader {
+    /// `format` is the description of this codec, if the camera gave one.
+    pub fn new(codec: Codec, format: Option<&Format>) -> anyhow::Result<Self> {
+        let (encoding, element) = match codec {
+            Codec::H264 => ("H264", "rtph264depay ! video/x-h264,stream-format=byte-stream,alignment=au"),
+            Codec::H265 => ("H265", "rtph265depay ! video/x-h265,stream-format=byte-stream,alignment=au"),
+            Codec::Mjpeg => ("JPEG", "rtpjpegdepay"),
+        };
+        let parts = fragment(&codec.parser().map_or(element.into(), |parser| format!("{element} ! {parser}")))?;
+        let pictures = Arc::new(Mutex::new(Vec::new()));
+        let collected = pictures.clone();
+        let sink = elements::sink(move |picture| collected.lock().push(picture));
+        let bin = gst::Bin::new();
+        bin.add_many([&parts, sink.upcast_ref()])?;
+        parts.link(&sink)?;
+        let mut inlet = Inlet::new(&pad_of(&parts, "sink")?)?;
+
+        let mut fields = format.map_or_else(|| gst::Structure::new_empty("none"), |format| format.fields.clone());
+        let clock_rate = fields.get("clock-rate").ok().filter(|rate| *rate >= 1000).unwrap_or(USUAL_CLOCK_RATE);
+        fields.set_name("application/x-rtp");
+        fields.set("media", "video");
+        fields.set("encoding-name", encoding);
+        fields.set("payload", i32::from(PAYLOAD_TYPE));
+        fields.set("clock-rate", USUAL_CLOCK_RATE);
+        let _ = bin.set_state(gst::State::Playing);
+        inlet.describe(Some(fields.into()), None);
+        Ok(Self { codec, bin, inlet, pictures, clock_rate, sequence: 0 })
+    }
+
+    pub fn time(&self, ticks: i64) -> Option<gst::ClockTime> {
+        gst::ClockTime::SECOND.mul_div_floor(ticks.unsigned_abs(), self.clock_rate.unsigned_abs().into())
+    }
+
+    /// Gives the pictures that this packet completes. It goes in under numbers of ours, which show only true losses.
+    pub fn push(&mut self, packet: Rtp, framed: &Framed) -> Vec<gst::Sample> {
+        self.sequence = self.sequence.wrapping_add(1 + u16::from(framed.follows_loss));
+        let (marker, sequence) = (framed.ends_picture, self.sequence);
+        let renumbered = Rtp { marker, sequence, payload_type: PAYLOAD_TYPE, source: 1, ..packet };
+        let mut buffer = gst::Buffer::from_mut_slice(renumbered.to_bytes());
+        buffer.make_mut().set_pts(self.time(framed.ticks));
+        // What it cannot use shows as data without frames.
+        let _ = self.inlet.push(buffer);
+        std::mem::take(&mut self.pictures.lock())
+    }
+}
+
+impl Drop for Depayloader {
+    fn drop(&mut self) {
+        let _ = self.bin.set_state(gst::State::Null);
+    }
+}

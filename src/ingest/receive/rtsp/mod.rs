@@ -1,0 +1,12 @@
+//! RTSP, through two clients. `retina` costs a fifth as much and is tried first. `rtspsrc` has TLS, UDP and tunnels,
+//! and puts up with more.
+
+mod attempts;
+mod certificates;
+mod dialect;
+mod requests;
+mod retina_client;
+mod rtspsrc_client;
+
+pub(super) use attempts::receive;
+pub(in crate::ingest) use dialect::Dialect;

@@ -1,0 +1,235 @@
+//! One session through GStreamer's `rtspsrc`. Packets are taken from it before its jitter buffer, which drops those
+//! whose numbers disagree with the handshake.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+use gstreamer::{self as gst, glib, prelude::*};
+use parking_lot::Mutex;
+
+use super::certificates;
+use super::dialect::{Ending, Query};
+use super::requests::{Request, setup_uri};
+use crate::ingest::connection::Connection;
+use crate::ingest::elements::{self, pass_if};
+use crate::ingest::progress::Awaited;
+use crate::ingest::receive::rtp::{Description, RtpStream};
+use crate::ingest::settings::USER_AGENT;
+use crate::ingest::watchdog::{TICK, Watchdog};
+use crate::ingest::{Cause, Failure};
+use crate::types::SecretUrl;
+
+/// `rtspsrc` does not tell the session's timeout, so this is shorter than any that cameras use.
+const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(3);
+
+#[derive(Default)]
+struct State {
+    last_request: Option<&'static str>,
+    described_uri: String,
+    /// The host that the camera has redirected to, if it is not the one in `url`.
+    other_host: Option<String>,
+    description: Description,
+    stream: Option<RtpStream>,
+    /// The last one, and when it was sent.
+    keep_alive: Option<(gst::Promise, Instant)>,
+    keep_alive_answered: bool,
+}
+
+struct Session {
+    connection: Arc<Connection>,
+    source: glib::WeakRef<gst::Element>,
+    protocols: &'static str,
+    query: Query,
+    state: Mutex<State>,
+}
+
+pub(super) fn receive(
+    url: &SecretUrl,
+    protocols: &'static str,
+    query: Query,
+    watchdog: &Watchdog,
+) -> Result<(), Ending> {
+    let source = source(url, protocols, watchdog.connection)?;
+    let connection = watchdog.connection.clone();
+    let session =
+        Arc::new(Session { connection, source: source.downgrade(), protocols, query, state: Mutex::default() });
+    session.listen(&source);
+    let pipeline = gst::Pipeline::new();
+    pipeline.add(&source).map_err(anyhow::Error::from)?;
+    let bus = pipeline.bus().context("the pipeline has no bus")?;
+    // A failure to start is explained on the bus.
+    let _ = pipeline.set_state(gst::State::Playing);
+    let mut outcome = None;
+    while outcome.is_none() && !watchdog.is_over() {
+        let kinds = [gst::MessageType::Error, gst::MessageType::Application, gst::MessageType::Progress];
+        let message = bus.timed_pop_filtered(gst::ClockTime::try_from(TICK).ok(), &kinds);
+        outcome = message.and_then(|message| session.outcome(&message));
+    }
+    watchdog.stop_pipeline(pipeline);
+    outcome.unwrap_or(Ok(()))
+}
+
+fn source(url: &SecretUrl, protocols: &str, connection: &Arc<Connection>) -> anyhow::Result<gst::Element> {
+    let (source, settings) = (elements::element("rtspsrc")?, &connection.settings);
+    let mut location = url.without_credentials();
+    let tunnel = if protocols.contains("http") { "h" } else { "" };
+    let _ = location.set_scheme(&format!("rtsp{}{tunnel}", if settings.is_encrypted() { "s" } else { "" }));
+    if !tunnel.is_empty() {
+        let _ = location.set_port(Some(settings.port()));
+    }
+    source.set_property("location", location.as_str());
+    source.set_property_from_str("protocols", protocols);
+    // The watchdog speaks first, since it knows which answer is missing.
+    source.set_property("tcp-timeout", (settings.timeout + Duration::from_secs(1)).as_micros() as u64);
+    source.set_property("timeout", 3_000_000u64);
+    // The default of 100 ms lets a busy machine cut off its own TEARDOWN, and cameras have few sessions to spare.
+    source.set_property("teardown-timeout", 1_000_000_000u64);
+    source.set_property("user-agent", USER_AGENT);
+    if let Some((user, _)) = settings.credentials() {
+        source.set_property("user-id", user);
+    }
+    if settings.is_encrypted() {
+        certificates::check(&source, connection.clone())?;
+    }
+    Ok(source)
+}
+
+impl Session {
+    fn listen(self: &Arc<Self>, source: &gst::Element) {
+        let session = self.clone();
+        source.connect("before-send", false, move |values| {
+            if let Some(request) = Request::of(&values[1]) {
+                session.before_send(request);
+            }
+            Some(true.to_value())
+        });
+        let session = self.clone();
+        source.connect("on-sdp", false, move |values| {
+            match Description::read(values[1].get::<&gstreamer_sdp::SDPMessage>().ok()?) {
+                Ok(description) => session.state.lock().description = description,
+                Err(failure) => session.connection.fail(failure),
+            }
+            None
+        });
+        let session = self.clone();
+        source.connect("select-stream", false, move |values| {
+            let is_chosen =
+                values[1].get::<u32>().is_ok_and(|index| index as usize == session.state.lock().description.index);
+            Some((is_chosen && session.connection.failure().is_none()).to_value())
+        });
+        let session = self.clone();
+        source.connect("new-manager", false, move |values| {
+            let session = session.clone();
+            values[1].get::<gst::Bin>().ok()?.connect_element_added(move |_, element| session.tap(element));
+            None
+        });
+    }
+
+    /// `rtspsrc` repeats a refused login eight times, which locks many cameras, and takes the password along to any
+    /// host. It gives up when it has no password, so it is given one only for a request's first try at our host.
+    fn before_send(&self, mut request: Request) {
+        let (mut state, settings) = (self.state.lock(), &self.connection.settings);
+        let Some(step) = request.handshake_step().filter(|_| state.stream.is_none()) else { return };
+        let is_repeat = state.last_request.replace(step) == Some(step);
+        match step {
+            "OPTIONS" | "DESCRIBE" => {
+                state.described_uri = request.uri();
+                state.other_host = state.described_uri.parse().ok().and_then(|uri| settings.other_host(&uri));
+            }
+            "SETUP" => {
+                let control = state.description.control.as_deref();
+                if let Some(uri) = setup_uri(&request.uri(), &state.described_uri, control, self.query) {
+                    request.set_uri(&uri);
+                }
+            }
+            _ => {}
+        }
+        let password = settings.credentials().filter(|_| !is_repeat && state.other_host.is_none());
+        if let Some(source) = self.source.upgrade() {
+            source.set_property("user-pw", password.as_ref().map(|(_, password)| password.expose()));
+        }
+        self.connection.note(|progress, now| progress.awaits(Awaited::Answer(step), now));
+    }
+
+    /// Takes the packets that go into `element`, if it is the RTP session. They have been decrypted by then.
+    fn tap(self: &Arc<Self>, element: &gst::Element) {
+        if element.factory().is_none_or(|factory| factory.name() != "rtpsession") {
+            return;
+        }
+        let session = self.clone();
+        element.connect_pad_added(move |_, pad| {
+            if pad.name() != "recv_rtp_sink" {
+                return;
+            }
+            let session = session.clone();
+            pad.add_probe(gst::PadProbeType::BUFFER | gst::PadProbeType::EVENT_DOWNSTREAM, move |_, probe| {
+                if let Some(packet) = probe.buffer().and_then(|buffer| buffer.map_readable().ok()) {
+                    session.take(&packet).unwrap_or_else(|failure| session.connection.fail(failure));
+                }
+                if let Some(source) = session.source.upgrade()
+                    && probe.event().is_some_and(|event| event.type_() == gst::EventType::Eos)
+                {
+                    let _ = source.post_message(gst::message::Application::new(gst::Structure::new_empty("ended")));
+                }
+                pass_if(probe.buffer().is_none())
+            });
+        });
+    }
+
+    fn take(self: &Arc<Self>, packet: &[u8]) -> Result<(), Failure> {
+        let state = &mut *self.state.lock();
+        let new_stream =
+            || RtpStream::new(self.connection.clone(), state.description.clone(), !self.protocols.contains("udp"));
+        state.stream.get_or_insert_with(new_stream).push(packet)?;
+        let is_due = |(_, sent): &(_, Instant)| state.keep_alive_answered && sent.elapsed() > KEEP_ALIVE_INTERVAL;
+        if state.keep_alive.as_ref().is_none_or(is_due) {
+            state.keep_alive = Some((self.keep_alive(), Instant::now()));
+            state.keep_alive_answered = false;
+        }
+        Ok(())
+    }
+
+    /// GStreamer before 1.26.7 sends none over TCP. Asking interrupts its reading, so it is done between two packets.
+    fn keep_alive(self: &Arc<Self>) -> gst::Promise {
+        let session = Arc::downgrade(self);
+        let promise = gst::Promise::with_change_func(move |reply| {
+            if let Some(session) = session.upgrade().filter(|_| reply.is_ok()) {
+                session.state.lock().keep_alive_answered = true;
+            }
+        });
+        if let Some(source) = self.source.upgrade() {
+            source.emit_by_name::<bool>("get-parameters", &[&vec![String::new()], &None::<&str>, &promise]);
+        }
+        promise
+    }
+
+    /// How the session has ended, if this message ends it.
+    fn outcome(&self, message: &gst::Message) -> Option<Result<(), Ending>> {
+        let state = self.state.lock();
+        let failure = match message.view() {
+            gst::MessageView::Application(_) => return Some(Ok(())),
+            // A camera may refuse the keep-alive and play on.
+            gst::MessageView::Error(_) if state.stream.is_some() && !self.has_lost_connection(message) => return None,
+            gst::MessageView::Error(error) => Failure::from_bus(error),
+            gst::MessageView::Progress(progress) if state.stream.is_none() && state.last_request == Some("PLAY") => {
+                if let (gst::ProgressType::Complete, "request", _) = progress.get() {
+                    self.connection.note(|progress, now| progress.awaits(Awaited::Video, now));
+                }
+                return None;
+            }
+            _ => return None,
+        };
+        Some(Err(match (&state.other_host, failure.cause, state.last_request) {
+            (Some(host), Cause::Unauthorized, _) => Failure::login_elsewhere(host).into(),
+            (_, Cause::UnsupportedCodec, Some("SETUP")) => Ending::Misunderstood(Failure::of_status(461, "SETUP")),
+            (_, _, Some("SETUP")) => Ending::Misunderstood(failure),
+            _ => failure.into(),
+        }))
+    }
+
+    fn has_lost_connection(&self, message: &gst::Message) -> bool {
+        let gst::MessageView::Error(error) = message.view() else { return false };
+        error.debug().is_some_and(|debug| debug.contains("Could not receive") || debug.contains("Could not send"))
+    }
+}

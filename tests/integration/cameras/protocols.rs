@@ -1,0 +1,98 @@
+//! RTMP, HLS, SRT, HTTP-FLV and RTSP through HTTP, from real servers.
+
+use std::process::{Command, Stdio};
+
+use watchpost::ingest::{Cause, SourceSettings, Transport};
+
+use super::Footage;
+use crate::support::camera::*;
+use crate::support::free_port;
+use crate::support::media_server::{MediaServer, PASSWORD};
+
+/// Every second frame comes, whole and in order.
+#[track_caller]
+fn assert_plays_evenly(footage: &Footage, viewer: &Viewer, what: &str) {
+    let frames = viewer.more_frames(30);
+    footage.assert_whole(&frames, what);
+    let frames = &frames[frames.len() - 28..];
+    assert!(frames.windows(2).all(|pair| pair[1].index - pair[0].index <= 3), "{what}: {frames:?}");
+    assert!((5.0..6.0).contains(&(frames[27].seconds - frames[0].seconds)), "{what}: {frames:?}");
+}
+
+#[test]
+fn rtmp_hls_and_srt_play_from_mediamtx() {
+    let footage = Footage::h264("keyint=10");
+    side_by_side(["mpegts", "fmp4", "lowLatency"], |variant| {
+        let server = MediaServer::start(&footage.path, variant);
+        let MediaServer { rtmp, hls, srt, .. } = server;
+        let mut sources = vec![
+            settings(&format!("http://127.0.0.1:{hls}/cam/index.m3u8")),
+            with_password(&format!("http://127.0.0.1:{hls}/locked/index.m3u8"), PASSWORD),
+        ];
+        if variant == "mpegts" {
+            let urls = [
+                format!("rtmp://127.0.0.1:{rtmp}/cam"),
+                format!("rtmp://127.0.0.1:{rtmp}/live/cam"),
+                format!("rtmp://127.0.0.1:{rtmp}/locked?user={USER}&pass={PASSWORD}"),
+                format!("srt://127.0.0.1:{srt}?streamid=read:cam&latency=120000"),
+                format!("srt://127.0.0.1:{srt}?streamid=#!::m=request,r=locked,u={USER},s={PASSWORD}"),
+            ];
+            sources.extend(urls.map(|url| settings(&url)));
+        }
+        side_by_side(sources, |settings| {
+            let (what, is_hls) =
+                (format!("{} ({variant})", settings.source), settings.source.to_string().starts_with("http"));
+            let viewer = Viewer::start(settings);
+            assert_plays_evenly(&footage, &viewer, &what);
+            assert_eq!(viewer.failures(), [], "{what}");
+            // A segment's frames come all at once, and a burst would overflow the detector's ring.
+            let frames = viewer.more_frames(0);
+            assert!(
+                !is_hls || frames.windows(6).all(|run| (run[5].arrived - run[0].arrived).as_secs_f64() > 0.4),
+                "{what}"
+            );
+        });
+    });
+}
+
+#[test]
+fn a_stream_that_the_server_will_not_give_has_a_reason_and_shows_no_password() {
+    let footage = Footage::h264("keyint=10");
+    let server = MediaServer::start(&footage.path, "mpegts");
+    let MediaServer { rtmp, hls, srt, .. } = server;
+    let cases = [
+        (format!("rtmp://127.0.0.1:{}/live/cam", free_port()), "connection refused"),
+        (format!("rtmp://127.0.0.1:{rtmp}/live/othercam?pass=hunter3"), "check the path"),
+        (format!("http://127.0.0.1:{hls}/othercam/index.m3u8"), "not found"),
+        (format!("http://{USER}:hunter3@127.0.0.1:{hls}/locked/index.m3u8"), "unauthorized"),
+        (format!("srt://127.0.0.1:{srt}?streamid=read:locked:{USER}:hunter3"), "`streamid`"),
+        (format!("srt://127.0.0.1:{srt}?streamid=read:cam&passphrase=hunter3"), "10 to 79"),
+    ];
+    side_by_side(cases, |(url, words)| {
+        let reason = Viewer::start(settings(&url)).first_reason();
+        assert!(reason.contains(words) && !reason.contains("hunter3"), "{url}: {reason}");
+    });
+}
+
+#[test]
+fn flv_and_mpeg_ts_play_from_a_web_server() {
+    let footage = Footage::h264("keyint=10");
+    side_by_side(["flv", "mpegts"], |format| {
+        let url = format!("http://127.0.0.1:{}/cam", free_port());
+        let mut ffmpeg = Command::new("ffmpeg");
+        ffmpeg.args(["-v", "quiet", "-re", "-i"]).arg(&footage.path).stdin(Stdio::null());
+        let mut server = ffmpeg.args(["-t", "12", "-c", "copy", "-f", format, "-listen", "1", &url]).spawn().unwrap();
+        let viewer = Viewer::start(settings(&url));
+        assert_plays_evenly(&footage, &viewer, format);
+        assert!(viewer.failures().iter().all(|failure| failure.cause == Cause::Refused), "{:?}", viewer.failures());
+        server.wait().unwrap();
+    });
+}
+
+#[test]
+fn rtsp_plays_through_an_http_tunnel() {
+    let camera = RtspCamera::guarded(&video(10, H264), Access { login: Some((Scheme::Digest, PASSWORD)), tls: None });
+    let by_key = SourceSettings { transport: Transport::Http, ..with_password(&camera.url, PASSWORD) };
+    let by_scheme = with_password(&camera.url.replace("rtsp:", "rtsph:"), PASSWORD);
+    side_by_side([by_key, by_scheme], |settings| Viewer::start(settings).assert_plays(25, "tunnelled"));
+}
