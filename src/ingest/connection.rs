@@ -6,7 +6,7 @@ use std::time::Instant;
 use gstreamer as gst;
 use parking_lot::Mutex;
 
-use super::packet::{Loss, Packet, Queue};
+use super::packet::{Loss, Packet, ParameterSets, Queue};
 use super::progress::Progress;
 use super::{Facts, Failure, Listener, SourceSettings, Stop};
 use crate::types::Turn;
@@ -38,6 +38,7 @@ pub(super) struct Connection {
     pub closed: Stop,
     /// Taken at the end, so that threads that are still stopping are no longer heard.
     listener: Mutex<Option<Arc<dyn Listener>>>,
+    parameter_sets: Mutex<ParameterSets>,
     state: Mutex<State>,
 }
 
@@ -53,7 +54,14 @@ impl Connection {
             end_time: None,
         };
         let listener = Mutex::new(Some(listener));
-        Arc::new(Self { settings, packets: Queue::default(), closed: Stop::default(), listener, state: state.into() })
+        Arc::new(Self {
+            settings,
+            packets: Queue::default(),
+            closed: Stop::default(),
+            parameter_sets: Mutex::default(),
+            listener,
+            state: state.into(),
+        })
     }
 
     /// Returns once no frame is being handed over, and none will be.
@@ -110,13 +118,14 @@ impl Connection {
 
     /// Takes one compressed picture from the receiver. A stored source waits here for the decoder.
     pub fn receive(&self, sample: gst::Sample, loss: Loss) {
-        if self.supply().stored {
+        let is_stored = self.supply().stored;
+        if is_stored {
             self.packets.wait_for_room();
         }
-        match Packet::read(sample, Instant::now(), loss) {
+        match Packet::read(sample, Instant::now(), loss, &mut self.parameter_sets.lock()) {
             Ok(Some(packet)) => {
                 self.state.lock().count(&packet);
-                self.packets.push(packet);
+                self.packets.push(packet, is_stored);
             }
             Ok(None) => {}
             Err(error) => self.fail(error.into()),

@@ -100,17 +100,25 @@ impl Failure {
         Self::new(Cause::Other, "it holds no video that can be decoded: it has none, or is truncated or damaged")
     }
 
-    pub(super) fn from_bus(message: &gst::message::Error) -> Self {
+    /// `request` is the one that a status in the message would be the answer to.
+    pub(super) fn from_bus(message: &gst::message::Error, request: &str) -> Self {
         let error = message.error();
         let debug = message.debug().unwrap_or_default();
         // The first line of the debug text is a position in GStreamer's source.
         let detail = debug.lines().skip(1).collect::<Vec<_>>().join(" ");
         let text = format!("{error} {detail}").to_lowercase();
         let says = |phrases: &[&str]| phrases.iter().any(|phrase| text.contains(phrase));
-        if error.matches(gst::ResourceError::NotAuthorized) || says(&["(401)", "(403)", "unauthorized"]) {
+        let in_brackets = text.split('(').skip(1).filter_map(|rest| rest.split_once(')')?.0.parse().ok());
+        let status = in_brackets.into_iter().find(|number| (400..600).contains(number));
+        if let Some(status) = status.filter(|_| error.is::<gst::ResourceError>()) {
+            Self::of_status(status, request)
+        } else if error.matches(gst::ResourceError::NotAuthorized) || says(&["unauthorized"]) {
             Self::new(Cause::Unauthorized, "401 or 403")
-        } else if says(&["(404)"]) {
-            Self::new(Cause::NotFound, "404")
+        } else if says(&["srt socket"]) && !says(&["timeout"]) {
+            Self::with_advice(Cause::Closed, detail, "check the `streamid` and the passphrase")
+        } else if says(&["eos before any data"]) {
+            let advice = "check the path, and any login that it holds";
+            Self::with_advice(Cause::Closed, "the server closed the connection without sending video", advice)
         } else if says(&["tls", "certificate"]) {
             Self::new(Cause::Tls, error)
         } else if says(&["timeout", "timed out"]) {

@@ -79,7 +79,7 @@ impl Chain {
     pub fn has_ended(&self, within: gst::ClockTime) -> Result<bool, Failure> {
         let message = self.bus.timed_pop_filtered(within, &[gst::MessageType::Error, gst::MessageType::Eos]);
         match message.as_ref().map(|message| message.view()) {
-            Some(gst::MessageView::Error(error)) => Err(match Failure::from_bus(error) {
+            Some(gst::MessageView::Error(error)) => Err(match Failure::from_bus(error, "") {
                 unsupported if unsupported.cause == Cause::UnsupportedCodec => unsupported,
                 _ => Failure::new(Cause::Decoder, error.error()),
             }),

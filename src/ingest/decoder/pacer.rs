@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use crate::types::StreamTime;
 
-/// HLS begins several segments behind the camera, and this works that delay off.
+/// HLS falls behind the camera whenever a segment is late, and this works that delay off.
 pub(super) const CATCHING_UP: f64 = 1.02;
 /// A frame that is later than this starts the clock anew, so that the frames after it do not come in a burst.
 const MOST_LATE: Duration = Duration::from_millis(500);

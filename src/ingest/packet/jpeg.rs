@@ -1,7 +1,6 @@
 //! What can be told of a JPEG picture before it is decoded.
 
 use zune_jpeg::JpegDecoder;
-use zune_jpeg::errors::DecodeErrors;
 use zune_jpeg::zune_core::{bytestream::ZCursor, colorspace::ColorSpace, options::DecoderOptions};
 
 use crate::types::Size;
@@ -9,6 +8,7 @@ use crate::types::Size;
 /// The start marker, and the first byte of the next.
 pub const START: [u8; 3] = [0xff, 0xd8, 0xff];
 pub const END: [u8; 2] = [0xff, 0xd9];
+const TALLEST_BLOCK: usize = 16;
 const START_OF_SCAN: u8 = 0xda;
 
 /// Whether a length and a segment follow this byte after 0xff.
@@ -54,10 +54,12 @@ pub fn is_whole(picture: &[u8]) -> bool {
 fn runs_out(picture: &[u8], size: Size) -> bool {
     let options = DecoderOptions::default().set_strict_mode(true).jpeg_set_out_colorspace(ColorSpace::Luma);
     let options = options.set_max_width(size.width as usize).set_max_height(size.height as usize);
-    // The decoder reads a few bytes ahead of the last block.
+    // Its look ahead must not end the last row but one, where flat blocks take only a few bits each.
     let padded = [picture, &[0; 16]].concat();
-    let outcome = JpegDecoder::new_with_options(ZCursor::new(&padded), options).decode();
-    matches!(outcome, Err(DecodeErrors::ExhaustedData | DecodeErrors::IoErrors(_) | DecodeErrors::FormatStatic(_)))
+    let mut decoder = JpegDecoder::new_with_options(ZCursor::new(&padded), options);
+    // It fails on a whole picture too, since it reads on past the last block.
+    let has_failed = decoder.decode_into(&mut vec![0; size.area()]).is_err();
+    has_failed && decoder.decoded_scanlines().is_some_and(|rows| rows + TALLEST_BLOCK < size.height as usize)
 }
 
 #[cfg(test)]

@@ -2,10 +2,12 @@
 
 pub(super) mod bitstream;
 pub(super) mod jpeg;
+mod parameter_sets;
 mod queue;
 mod ring;
 mod value;
 
 pub(super) use bitstream::Entry;
+pub(super) use parameter_sets::ParameterSets;
 pub(super) use queue::{Queue, Taken};
 pub(super) use value::{Loss, Packet};

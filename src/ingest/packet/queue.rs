@@ -35,11 +35,11 @@ pub struct Queue {
 }
 
 impl Queue {
-    /// Never waits. If the decoder is far behind, the oldest packets go.
-    pub fn push(&self, packet: Packet) {
+    /// Never waits. If the decoder is far behind, a live source's oldest packets go.
+    pub fn push(&self, packet: Packet, is_stored: bool) {
         let mut state = self.state.lock();
         if !state.ended && !state.closed {
-            state.ring.push(packet);
+            state.ring.push(packet, is_stored);
             self.filled.notify_one();
         }
     }

@@ -22,17 +22,18 @@ pub struct Ring {
 }
 
 impl Ring {
-    pub fn push(&mut self, packet: Packet) {
+    /// A stored source waits for the decoder, however long that takes, and so loses no packet here.
+    pub fn push(&mut self, packet: Packet, is_stored: bool) {
         let newest = packet.arrival;
         self.bytes += packet.bytes;
         self.packets.push_back(packet);
-        while self.packets.len() > 1
-            && (self.bytes > MOST_BYTES
-                || self.packets.len() > MOST_PACKETS
-                || newest - self.packets[0].arrival > LONGEST)
-        {
-            // The rest of a keyframe interval is of no use without its start.
+        while self.packets.len() > 1 && !(is_stored && self.taken == 0) {
+            let is_old = !is_stored && newest - self.packets[0].arrival > LONGEST;
+            if !is_old && self.bytes <= MOST_BYTES && self.packets.len() <= MOST_PACKETS {
+                break;
+            }
             self.overrun |= self.taken == 0;
+            // The rest of a keyframe interval is of no use without its start.
             self.discard(self.taken.max(1));
         }
     }
@@ -82,10 +83,17 @@ mod tests {
     fn it_holds_the_packets_since_the_last_keyframe() {
         let mut ring = Ring::default();
         for number in 0..28 {
-            ring.push(packet(number, number % 10 == 5, 100, Instant::now()));
+            ring.push(packet(number, number % 10 == 5, 100, Instant::now()), false);
             assert!(!ring.take().unwrap().1);
         }
         assert_eq!(ring.packets.iter().filter_map(|packet| packet.time).collect::<Vec<_>>(), [25.0, 26.0, 27.0]);
+    }
+
+    #[test]
+    fn a_file_loses_no_packet_to_a_slow_detector() {
+        let (mut ring, start) = (Ring::default(), Instant::now());
+        (0..5).for_each(|number| ring.push(packet(number, false, MOST_BYTES, start + LONGEST * number as u32), true));
+        assert_eq!(std::iter::from_fn(|| ring.take()).filter(|(_, overrun)| !overrun).count(), 5);
     }
 
     proptest! {
@@ -98,7 +106,7 @@ mod tests {
             let (mut ring, mut now, mut expected) = (Ring::default(), Instant::now(), 0.0);
             for (number, (is_keyframe, bytes, pause, takes)) in steps.into_iter().enumerate() {
                 now += Duration::from_millis(pause);
-                ring.push(packet(number, is_keyframe, bytes, now));
+                ring.push(packet(number, is_keyframe, bytes, now), false);
                 for (packet, overrun) in std::iter::from_fn(|| ring.take()).take(takes) {
                     prop_assert_eq!(overrun, packet.time != Some(expected));
                     expected = packet.time.unwrap() + 1.0;

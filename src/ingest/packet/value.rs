@@ -6,6 +6,7 @@ use gstreamer as gst;
 
 use super::bitstream::{self, Entry, Role};
 use super::jpeg;
+use super::parameter_sets::ParameterSets;
 use crate::ingest::Codec;
 use crate::ingest::size_limit::check_video_size;
 use crate::types::Size;
@@ -38,16 +39,25 @@ pub struct Packet {
 
 impl Packet {
     /// Gives `None` for bytes that hold no picture, and an error for a picture too large to decode.
-    pub fn read(sample: gst::Sample, arrival: Instant, mut loss: Loss) -> anyhow::Result<Option<Self>> {
+    pub fn read(
+        mut sample: gst::Sample,
+        arrival: Instant,
+        mut loss: Loss,
+        sets: &mut ParameterSets,
+    ) -> anyhow::Result<Option<Self>> {
         let format = sample.caps().and_then(|caps| caps.structure(0));
         let (Some(format), Some(buffer)) = (format, sample.buffer()) else { return Ok(None) };
         if let (Ok(width), Ok(height)) = (format.get::<i32>("width"), format.get::<i32>("height")) {
             check_video_size(Size::new(width.unsigned_abs(), height.unsigned_abs()))?;
         }
         let codec = Codec::of_media_type(format.name());
+        let mut has_sets = false;
         let role = match codec {
-            Some(Codec::H264) => bitstream::h264_role(&buffer.map_readable()?),
-            Some(Codec::H265) => bitstream::h265_role(&buffer.map_readable()?),
+            Some(codec @ (Codec::H264 | Codec::H265)) => {
+                let unit = buffer.map_readable()?;
+                has_sets = sets.remember(codec, &unit);
+                if codec == Codec::H264 { bitstream::h264_role(&unit) } else { bitstream::h265_role(&unit) }
+            }
             Some(Codec::Mjpeg) => {
                 let bytes = buffer.map_readable()?;
                 jpeg::size(&bytes).map(check_video_size).transpose()?;
@@ -62,6 +72,9 @@ impl Packet {
             }
         };
         let (time, bytes) = (buffer.pts().map(gst::ClockTime::seconds_f64), buffer.size());
+        if !has_sets && role.is_some_and(|role| matches!(role.entry, Entry::Gradual { .. })) {
+            sample = sets.prepend(&sample);
+        }
         Ok(role.map(|role| Self { sample, codec, time, arrival, bytes, role, loss }))
     }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::Context;
-use gstreamer::{self as gst, prelude::*};
+use gstreamer::{self as gst, glib, prelude::*};
 
 use crate::ingest::connection::Connection;
 use crate::ingest::elements::{self, fragment, pad_of, pass_if};
@@ -61,7 +61,7 @@ impl<'a> Container<'a> {
     pub fn has_ended(&self, within: gst::ClockTime) -> Result<bool, Failure> {
         let message = self.bus.timed_pop_filtered(within, &[gst::MessageType::Error, gst::MessageType::Eos]);
         match message.as_ref().map(|message| message.view()) {
-            Some(gst::MessageView::Error(error)) => Err(Failure::from_bus(error)),
+            Some(gst::MessageView::Error(error)) => Err(Failure::from_bus(error, "GET")),
             other => Ok(other.is_some()),
         }
     }
@@ -75,6 +75,12 @@ impl Drop for Container<'_> {
 
 fn parser() -> anyhow::Result<gst::Element> {
     let parser = elements::element("parsebin")?;
+    // GStreamer 1.22's newer HLS demuxer aborts the process when it is stopped, so the older one is used.
+    parser.connect("autoplug-select", false, |values| {
+        let is_unsafe = values[3].get::<gst::ElementFactory>().is_ok_and(|factory| factory.name().ends_with("demux2"));
+        let choices = glib::EnumClass::with_type(glib::Type::from_name("GstAutoplugSelectResult")?)?;
+        choices.to_value_by_nick(if is_unsafe { "skip" } else { "try" })
+    });
     parser.connect("element-added", false, |values| {
         let added = values[1].get::<gst::Element>().ok()?;
         match added.factory()?.name().as_str() {

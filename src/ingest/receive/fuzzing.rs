@@ -5,9 +5,9 @@ use std::sync::Arc;
 use super::http::{Splitter, recognise};
 use super::rtp::{Description, RtpStream};
 use crate::ingest::connection::Connection;
-use crate::ingest::packet::{bitstream, jpeg};
+use crate::ingest::packet::{ParameterSets, bitstream, jpeg};
 use crate::ingest::size_limit::check_video_size;
-use crate::ingest::{Facts, Listener, SourceSettings, elements};
+use crate::ingest::{Codec, Facts, Listener, SourceSettings, elements};
 use crate::types::Frame;
 
 struct Deaf;
@@ -23,6 +23,8 @@ impl Listener for Deaf {
 /// Takes `bytes` for an access unit, for an HTTP answer, and for RTP packets that each follow a byte with their length.
 pub fn read_as_everything(bytes: &[u8], settings: &SourceSettings) {
     let _ = (bitstream::h264_role(bytes), bitstream::h265_role(bytes), recognise("", bytes, false));
+
+    ParameterSets::default().remember(Codec::H264, bytes);
 
     let (mut splitter, mut pictures) = (Splitter::default(), Vec::new());
     for chunk in bytes.chunks(1 + usize::from(bytes.first().copied().unwrap_or(0))) {

@@ -89,7 +89,8 @@ pub(super) fn srt(url: &SecretUrl, settings: &SourceSettings) -> anyhow::Result<
     for (key, value) in url[url::Position::BeforeQuery..].split('&').filter_map(|pair| pair.split_once('=')) {
         let value = percent_decode_str(value).decode_utf8_lossy();
         match key {
-            "streamid" | "passphrase" => source.set_property(key, value.as_ref()),
+            "streamid" => source.set_property(key, value.as_ref()),
+            "passphrase" => set_passphrase(&source, &value)?,
             "mode" if ["caller", "listener", "rendezvous"].contains(&value.as_ref()) => {
                 source.set_property_from_str(key, &value);
             }
@@ -103,11 +104,17 @@ pub(super) fn srt(url: &SecretUrl, settings: &SourceSettings) -> anyhow::Result<
         }
     }
     if let Some(password) = &settings.password {
-        source.set_property("passphrase", password.expose());
+        set_passphrase(&source, password.expose())?;
     }
     // It would try again without a word. The property came with GStreamer 1.22.
     if source.has_property("auto-reconnect") {
         source.set_property("auto-reconnect", false);
     }
     Ok(source)
+}
+
+fn set_passphrase(source: &gst::Element, passphrase: &str) -> anyhow::Result<()> {
+    anyhow::ensure!((10..=79).contains(&passphrase.len()), "an SRT passphrase has 10 to 79 characters");
+    source.set_property("passphrase", passphrase);
+    Ok(())
 }

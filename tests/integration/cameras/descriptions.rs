@@ -37,7 +37,8 @@ fn data_that_gives_no_picture_is_explained_by_what_it_holds() {
     type Edit = fn(&str) -> String;
     type Fault = fn(&mut [u8]) -> bool;
     let scramble: Fault = |packet| {
-        packet[12..].fill_with(|| fastrand::u8(..));
+        let mut random = fastrand::Rng::with_seed(packet[12..].iter().map(|byte| u64::from(*byte)).sum());
+        packet[12..].fill_with(|| random.u8(..));
         true
     };
     let cases: [(Edit, Fault, &str); 5] = [

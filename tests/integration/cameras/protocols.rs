@@ -8,6 +8,8 @@ use super::Footage;
 use crate::support::camera::*;
 use crate::support::free_port;
 use crate::support::media_server::{MediaServer, PASSWORD};
+use crate::support::process::ffmpeg;
+use crate::support::web_camera::{WebCamera, send};
 
 /// Every second frame comes, whole and in order.
 #[track_caller]
@@ -86,6 +88,31 @@ fn flv_and_mpeg_ts_play_from_a_web_server() {
         assert_plays_evenly(&footage, &viewer, format);
         assert!(viewer.failures().iter().all(|failure| failure.cause == Cause::Refused), "{:?}", viewer.failures());
         server.wait().unwrap();
+    });
+}
+
+#[test]
+fn a_recording_plays_from_a_web_server_as_a_file_and_as_plain_or_encrypted_hls() {
+    let footage = Footage::h264("keyint=10");
+    let folder = footage.path.parent().unwrap().to_owned();
+    let hls = "-c copy -hls_time 2 -hls_list_size 0";
+    ffmpeg(&footage.path, "-c copy -movflags faststart", &folder.join("file.mp4"));
+    ffmpeg(&footage.path, hls, &folder.join("plain.m3u8"));
+    std::fs::write(folder.join("key"), [7; 16]).unwrap();
+    std::fs::write(folder.join("info"), format!("key\n{}/key\n", folder.display())).unwrap();
+    ffmpeg(
+        &footage.path,
+        &format!("{hls} -hls_key_info_file {}/info", folder.display()),
+        &folder.join("encrypted.m3u8"),
+    );
+    let server = WebCamera::start(move |request, _, client| {
+        send(client, "200 OK", &std::fs::read(folder.join(&request.split(' ').nth(1).unwrap()[1..]))?)
+    });
+    side_by_side(["file.mp4", "plain.m3u8", "encrypted.m3u8"], |name| {
+        let viewer = Viewer::start(settings(&server.url.replace("cam", name)));
+        assert_plays_evenly(&footage, &viewer, name);
+        let frames = viewer.more_frames(0);
+        assert!((frames[29].arrived - frames[0].arrived).as_secs() >= 4 && viewer.failures().is_empty(), "{name}");
     });
 }
 

@@ -12,11 +12,7 @@ fn rotate_and_aspect_give_the_boxes_of_the_upright_picture() {
     let folder = tempfile::tempdir().unwrap();
     let messages = |name: &str, filter: &str, keys: &str| {
         let (clip, config) = (folder.path().join(format!("{name}.mp4")), folder.path().join(format!("{name}.toml")));
-        ffmpeg(
-            &asset("vtest.mp4"),
-            &format!("-frames:v 60 -vf {filter} -c:v libx264 -preset ultrafast -crf 12"),
-            &clip,
-        );
+        ffmpeg(&asset("vtest.mp4"), &format!("-frames:v 60 -vf {filter} -c:v libx264 -preset ultrafast -qp 0"), &clip);
         std::fs::write(&config, format!("[cameras.cam]\nurl = '{}'\n{keys}", clip.display())).unwrap();
         analyze(&clip, &["-c", config.to_str().unwrap(), "--camera", "cam"]).messages()
     };

@@ -81,7 +81,7 @@ fn a_node_shows_the_damage_and_says_why_it_is_blind_until_it_sees_again() {
     eventually("the outage", || !node.events("lossy", "camera.offline").is_empty());
     let (event, status) = (&node.events("lossy", "camera.offline")[0], &node.status()["cameras"]["lossy"]);
     assert!(event["reason"].as_str().unwrap().starts_with("damaged video"), "{event}");
-    assert!(status["dropped"]["damaged"].as_u64() > Some(0), "{status}");
+    assert!(status["drops"]["damaged"].as_u64() > Some(0), "{status}");
     proxy.on_packet(|packet| vec![packet]);
     eventually("frames again", || node.events("lossy", "camera.online").len() == 2);
     assert_eq!(proxy.connections(), 1);

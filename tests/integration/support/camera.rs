@@ -371,8 +371,9 @@ impl Viewer {
     /// Waits for `count` frames in all. They must be orange, and nothing may have failed.
     #[track_caller]
     pub fn assert_plays(&self, count: usize, what: &str) {
-        eventually(what, || !self.failures().is_empty() || self.recording.frames.lock().len() >= count);
-        assert_eq!((self.failures(), self.recording.blind.lock().len()), (vec![], 0), "{what}");
+        let is_well = || self.failures().is_empty() && self.recording.blind.lock().is_empty();
+        eventually(what, || !is_well() || self.recording.frames.lock().len() >= count);
+        assert!(is_well(), "{what}: {}", self.first_reason());
         self.recording.frames.lock().iter().for_each(|frame| assert_colour(frame.colours[1], ORANGE, what));
     }
 

@@ -1,9 +1,11 @@
 //! MediaMTX on loopback, with FFmpeg publishing a clip to it in a loop.
 
 use std::net::{TcpStream, UdpSocket};
+use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
+use rustix::process::Signal;
 use tempfile::TempDir;
 
 use super::camera::USER;
@@ -17,6 +19,14 @@ pub struct MediaServer {
     pub srt: u16,
     children: Vec<Child>,
     folder: TempDir,
+}
+
+/// It is killed even if the tests abort.
+fn ending_with_us(program: &str) -> Command {
+    let mut command = Command::new(program);
+    // SAFETY: the closure makes one system call, and allocates nothing.
+    unsafe { command.pre_exec(|| Ok(rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?)) };
+    command
 }
 
 impl MediaServer {
@@ -35,11 +45,11 @@ impl MediaServer {
         );
         std::fs::write(folder.path().join("mediamtx.yml"), config).unwrap();
         let log = std::fs::File::create(folder.path().join("log")).unwrap();
-        let server = Command::new("mediamtx").current_dir(&folder).stdout(log).spawn();
+        let server = ending_with_us("mediamtx").current_dir(&folder).stdout(log).spawn();
         let children = vec![server.expect("mediamtx is missing; run scripts/test, which installs it")];
         let mut server = Self { rtmp, hls, srt, children, folder };
         eventually("MediaMTX", || TcpStream::connect(("127.0.0.1", rtsp)).is_ok());
-        let mut ffmpeg = Command::new("ffmpeg");
+        let mut ffmpeg = ending_with_us("ffmpeg");
         ffmpeg
             .args(["-v", "error", "-re", "-stream_loop", "-1", "-i"])
             .arg(clip)

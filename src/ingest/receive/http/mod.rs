@@ -2,6 +2,7 @@
 
 mod client;
 mod content;
+mod hls;
 mod receiver;
 mod splitter;
 

@@ -10,6 +10,7 @@ use url::Url;
 
 use super::client::Client;
 use super::content::{Content, recognise};
+use super::hls::Segments;
 use super::splitter::Splitter;
 use crate::ingest::connection::Connection;
 use crate::ingest::packet::Loss;
@@ -41,7 +42,7 @@ struct Answer {
     content_type: String,
 }
 
-/// Reads a stream to its end. For a playlist or a file, it gives the element that will.
+/// Reads a stream to its end. For a file or an unusual playlist, it gives the element that will.
 async fn read(url: Url, watchdog: &Watchdog<'_>) -> Result<Option<gst::Element>, Failure> {
     let connection = watchdog.connection;
     let mut client = Client::new(&connection.settings)?;
@@ -61,6 +62,12 @@ async fn read(url: Url, watchdog: &Watchdog<'_>) -> Result<Option<gst::Element>,
         Content::Playlist | Content::Other => {
             connection.change_supply(|supply| supply.stored = true);
             let url = answer.response.url();
+            if answer.content == Content::Playlist {
+                let segments = Segments::fetch(&mut client, url.clone()).await?;
+                if segments.are_plain() {
+                    return segments.follow(&mut client, watchdog).await.map(|()| None);
+                }
+            }
             return Ok(Some(source_elements::http(url, client.login_for(url).as_ref(), &connection.settings)?));
         }
     }

@@ -72,8 +72,9 @@ impl RtpStream {
             packet.payload.drain(..start_code);
         }
         self.choose(&packet)?;
-        if !self.has_pictures {
-            self.look_for_obstacle(&packet)?;
+        let is_settled = self.has_pictures && self.packets >= ENOUGH_TO_JUDGE;
+        if !is_settled && !self.looks_like_video(&packet)? {
+            return Ok(());
         }
         let chosen = self.chosen.as_mut().filter(|(payload_type, _)| *payload_type == packet.payload_type);
         let Some((_, depayloader)) = chosen.filter(|_| !packet.payload.is_empty()) else { return Ok(()) };
@@ -123,43 +124,49 @@ impl RtpStream {
         Ok(())
     }
 
-    fn look_for_obstacle(&mut self, packet: &Rtp) -> Result<(), Failure> {
-        let codec = self.chosen.as_ref().map(|(_, depayloader)| depayloader.codec);
+    /// Whether most packets so far fit the codec. Scrambled ones would now and then pass for a frame.
+    fn looks_like_video(&mut self, packet: &Rtp) -> Result<bool, Failure> {
+        let chosen = self.chosen.as_ref().map(|(payload_type, depayloader)| (*payload_type, depayloader.codec));
+        if packet.payload.is_empty() || chosen.is_some_and(|(payload_type, _)| payload_type != packet.payload_type) {
+            return Ok(true);
+        }
         self.packets += 1;
-        if let Some(codec) = codec.filter(|codec| fits(*codec, &packet.payload)) {
+        if let Some((_, codec)) = chosen.filter(|(_, codec)| fits(*codec, &packet.payload)) {
             self.fitting_packets += 1;
             self.has_parameters |= parts(codec, &packet.payload).contains(&Part::Preamble { has_parameters: true });
         }
-        let fitting = codec.filter(|_| self.fitting_packets * 2 > self.packets);
-        let described = self.description.format(packet.payload_type).or(self.description.formats.first());
-        if fitting.is_none() && self.packets >= ENOUGH_TO_JUDGE {
-            match described {
-                _ if self.description.has_crypto_key => return Err(Failure::encrypted()),
-                Some(other) if other.codec().is_none() => {
-                    return Err(Failure::new(Cause::UnsupportedCodec, &other.encoding));
-                }
-                _ => {}
-            }
-        }
+        let fitting = chosen.filter(|_| self.fitting_packets * 2 >= self.packets);
+        // A codec that we lack was described, and the packets do not speak for any other.
+        let votes = self.rival.map_or(0, |(_, votes)| votes);
+        let is_as_described = chosen.is_none() && self.packets >= CONVINCING / 2 && votes * 4 < self.packets;
         let suspicion = match fitting {
-            Some(codec) if self.has_parameters => {
-                format!(
-                    "it is {codec}, but its parameter sets cannot be read or its frames lack parts; try another codec or profile in the camera"
-                )
-            }
-            Some(codec) => format!(
+            Some((_, codec)) if self.has_parameters => format!(
+                "it is {codec}, but its parameter sets cannot be read or its frames lack parts; \
+                 try another codec or profile in the camera"
+            ),
+            Some((_, codec)) => format!(
                 "it is {codec}, but neither the description nor the stream has given its parameter sets (SPS and PPS); \
                  set the camera to send them with each keyframe, and to send a keyframe every 1 or 2 s"
             ),
-            None if self.description.has_crypto_key => Failure::encrypted().message,
-            None => format!(
-                "it is RTP of payload type {}, described as {}, and holds no H.264, H.265 or MJPEG; \
-                 set the camera to one of these, and switch off any encryption of the stream",
-                packet.payload_type,
-                described.map_or("nothing", |format| &format.encoding),
-            ),
+            None if self.packets >= ENOUGH_TO_JUDGE || is_as_described => {
+                return Err(self.not_video(packet.payload_type));
+            }
+            None => self.not_video(packet.payload_type).message,
         };
         self.connection.note(|progress, _| progress.suspect(suspicion));
-        Ok(())
+        Ok(fitting.is_some())
+    }
+
+    fn not_video(&self, payload_type: u8) -> Failure {
+        match self.description.format(payload_type).or(self.description.formats.first()) {
+            _ if self.description.has_crypto_key => Failure::encrypted(),
+            Some(other) if other.codec().is_none() => Failure::new(Cause::UnsupportedCodec, &other.encoding),
+            described => {
+                let described = described.map_or("nothing", |format| &format.encoding);
+                let what = format!("the stream is described as {described}, but holds no H.264, H.265 or MJPEG");
+                let advice = "set the camera to one of these, and switch off any encryption of the stream";
+                Failure::with_advice(Cause::Unreadable, what, advice)
+            }
+        }
     }
 }

@@ -52,8 +52,7 @@ async fn play(url: &SecretUrl, connection: &Arc<Connection>, group: Arc<SessionG
     awaits(Awaited::Answer("DESCRIBE"));
     let mut session =
         Session::describe(url.without_credentials(), options).await.map_err(|error| match error.status_code() {
-            Some(status @ (401 | 403)) => Failure::of_status(status, "DESCRIBE").into(),
-            Some(404) => Failure::of_status(404, "DESCRIBE").into(),
+            Some(status @ (401 | 403 | 404 | 453 | 503)) => Failure::of_status(status, "DESCRIBE").into(),
             None if error.to_string().starts_with("Unable to connect") => Failure::new(Cause::Other, &error).into(),
             _ => misunderstood(error),
         })?;
@@ -71,6 +70,7 @@ async fn play(url: &SecretUrl, connection: &Arc<Connection>, group: Arc<SessionG
     session.setup(videos[description.video_index], SetupOptions::default()).await.map_err(|error| {
         match error.status_code() {
             Some(461) => Ending::TcpRefused(Failure::of_status(461, "SETUP")),
+            Some(status @ (453 | 503)) => Failure::of_status(status, "SETUP").into(),
             Some(status @ 400..) => Ending::Misunderstood(Failure::of_status(status, "SETUP")),
             _ => misunderstood(error),
         }

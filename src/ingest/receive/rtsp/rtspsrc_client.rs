@@ -211,7 +211,7 @@ impl Session {
             gst::MessageView::Application(_) => return Some(Ok(())),
             // A camera may refuse the keep-alive and play on.
             gst::MessageView::Error(_) if state.stream.is_some() && !self.has_lost_connection(message) => return None,
-            gst::MessageView::Error(error) => Failure::from_bus(error),
+            gst::MessageView::Error(error) => Failure::from_bus(error, state.last_request.unwrap_or("OPTIONS")),
             gst::MessageView::Progress(progress) if state.stream.is_none() && state.last_request == Some("PLAY") => {
                 if let (gst::ProgressType::Complete, "request", _) = progress.get() {
                     self.connection.note(|progress, now| progress.awaits(Awaited::Video, now));
