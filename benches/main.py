@@ -16,6 +16,7 @@ import suite_live
 import suite_models
 import suite_plan
 import suite_scenes
+import suite_site
 import suite_soak
 import suite_tiers
 import suite_tracking
@@ -35,10 +36,11 @@ SUITES: dict[str, Callable[[Setting], Iterator[Table]]] = {
     "tiers": suite_tiers.tiers,
     "scenes": suite_scenes.scenes,
     "models": suite_models.models,
+    "site": suite_site.site,
     "soak": suite_soak.soak,
     "scale": suite_soak.scale,
 }
-ONLY_BY_NAME = ("scenes", "models", "soak", "scale")
+ONLY_BY_NAME = ("scenes", "models", "site", "soak", "scale")
 COUNTING_RATES = (4, 5, 6, 10)
 
 
@@ -60,7 +62,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__, allow_abbrev=False)
     add = parser.add_argument
     add("data", type=Path, metavar="DATA_DIR")
-    add("suites", nargs="*", metavar="SUITE", help=f"{', '.join(SUITES)} (default: all but the last four)")
+    add("suites", nargs="*", metavar="SUITE", help=f"{', '.join(SUITES)} (default: all but the last five)")
     add("--only", type=words, default=(), metavar="A,B", help=", ".join(CONTENDERS))
     add("--ultralytics", action="store_true", help="add Ultralytics (installs PyTorch: several GB)")
     add("--rounds", type=positive, default=3, help="timed runs of each contender or clip (default: 3)")
@@ -68,7 +70,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--cameras", type=counts, default=(1, 8, 16, 32), metavar="N,M", help="for `live` (default: 1,8,16,32)")
     add("--seconds", type=positive, default=30, help="longest live measurement (default: 30)")
     add("--minutes", type=positive, default=20, help="length of `soak` (default: 20)")
-    add("--baseline", type=Path, metavar="BINARY", help="for `scenes`: another build, measured beside this one")
+    add("--baseline", type=Path, metavar="BINARY", help="for `scenes`, `live` and `site`: another build")
     add("--scenes", type=words, default=(), metavar="A,B", help="for `scenes`: names, or their beginnings")
     add("--rates", type=counts, metavar="N,M", help="for `scenes`: the fps to count at (default: 4,5,6,10)")
     add("--quick", action="store_true", help="for `scenes`: one round, defaults only, counts at 5 fps, cached baseline")

@@ -110,17 +110,22 @@ def cameras_and_broker(
 
 def live(setting: Setting) -> Iterator[Table]:
     contenders = choose_watchpost(setting, "default")
-    rows = [measure(setting, contender, count) for count in setting.cameras for contender in contenders]
+    rows = []
+    for count in setting.cameras:
+        rows += [measure(setting, contender, count) for contender in contenders]
+        if setting.baseline:
+            rows.append(measure(setting, contenders[0], count, setting.baseline) | {"System": "baseline"})
     yield Table(f"Live cameras at {FPS} fps, over {setting.seconds} s", rows)
 
 
-def measure(setting: Setting, contender: Contender, count: int) -> Row:
+def measure(setting: Setting, contender: Contender, count: int, binary: Path | None = None) -> Row:
     say(f"live: {count} cameras, {contender.name}")
     broker, http = free_port(), free_port()
     # Everything ends by itself even if this program is killed.
     lifetime = f"{setting.seconds + 4 * PATIENCE_SECONDS}s"
     with cameras_and_broker(setting, setting.reference_clip, count, broker, lifetime) as (_, urls):
-        command = [setting.binary, "run", "-c", write_config(setting, urls, broker, http), "--duration", lifetime]
+        config = write_config(setting, urls, broker, http)
+        command = [binary or setting.binary, "run", "-c", config, "--duration", lifetime]
         command += ["--model", setting.model, "--fps", str(FPS), "--labels", "person", *contender.options.split()]
 
         # The first start fills the caches, and the second is measured.

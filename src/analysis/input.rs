@@ -26,6 +26,18 @@ pub enum Input<'a> {
     /// The candidate model to compare with, if any.
     Shadow(Option<Arc<ModelTraits>>),
     Frame(Frame, &'a Facts),
+    /// A frame that was passed over in sleep. It is late by design, and has no deadline.
+    Overdue(Frame, &'a Facts),
+    /// The camera has begun or ceased to decode only keyframes.
+    Asleep(bool),
+    /// So many samples were passed over in sleep for good, since the next keyframe showed no change.
+    Slept(u64),
+    /// Somebody has asked for a picture, a large one if `is_close`.
+    Viewed {
+        is_close: bool,
+    },
+    /// The node is short of CPU time.
+    Shortage,
     /// A frame was sampled, but dropped before it got here.
     Missed(DropReason),
     /// The result of some work: the findings of each region, and the model's time for them.

@@ -2,6 +2,7 @@
 //!
 //! [`Analysis::step`] takes an [`Input`] and appends [`Effect`]s, which the caller carries out in order.
 
+mod activity;
 mod best_view;
 mod comparison;
 mod effect;

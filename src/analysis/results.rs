@@ -20,6 +20,8 @@ pub(super) struct PlannedFrame {
     pub source_seconds: Option<f64>,
     /// A picture file, not a frame of a video.
     pub is_still: bool,
+    /// It was passed over in sleep.
+    pub is_overdue: bool,
 }
 
 impl PlannedFrame {

@@ -42,6 +42,12 @@ pub struct CameraStatus {
     pub gate_audit: GateStatus,
     /// Its regions are shown smaller and its scans are rarer, because its tier is nearly full.
     pub thrifty: bool,
+    /// Only its keyframes are decoded, because nothing moves.
+    pub asleep: bool,
+    /// How often it has woken.
+    pub wakes: u64,
+    /// Those of the `skipped` frames that were never decoded, because it was asleep.
+    pub slept: u64,
     pub tier: Option<String>,
     pub model: Option<Name>,
     pub last_frame: Option<Utc>,
@@ -54,7 +60,7 @@ pub struct CameraStatus {
     pub drops: BTreeMap<DropReason, u64>,
     /// Examined, but after the deadline.
     pub late: u64,
-    /// Of examined frames.
+    /// Of examined frames, without those that were caught up on after sleep.
     pub latency: Histogram,
     /// From a frame's arrival until it is decoded.
     pub decoding: Histogram,
@@ -67,24 +73,39 @@ pub struct CameraStatus {
 }
 
 impl CameraStatus {
-    pub(super) fn count_arrival(&mut self, frame: &Frame, facts: &Facts, now: Instant) {
+    pub(super) fn count_arrival(&mut self, frame: &Frame, facts: &Facts, is_overdue: bool, now: Instant) {
         self.width = frame.size().width;
         self.height = frame.size().height;
         self.last_frame = Some(frame.time);
         self.stream.clone_from(facts);
-        self.decoding.observe(now.saturating_duration_since(frame.arrived));
+        if !is_overdue {
+            self.decoding.observe(now.saturating_duration_since(frame.arrived));
+        }
     }
 
-    pub(super) fn count_result(&mut self, result: &FrameResult, deadline: Duration, now: Instant) {
+    /// An overdue frame has no `deadline`.
+    pub(super) fn count_result(&mut self, result: &FrameResult, deadline: Option<Duration>, now: Instant) {
         if result.plan.examined == Examined::None {
             self.skipped += 1;
             return;
         }
         let latency = now.saturating_duration_since(result.frame.arrived);
         self.examined += 1;
-        self.late += u64::from(latency > deadline);
-        self.latency.observe(latency);
+        if let Some(deadline) = deadline {
+            self.late += u64::from(latency > deadline);
+            self.latency.observe(latency);
+        }
         self.last_inference = Some(result.frame.time);
+    }
+
+    pub(super) fn set_asleep(&mut self, asleep: bool) {
+        self.wakes += u64::from(self.asleep && !asleep);
+        self.asleep = asleep;
+    }
+
+    pub(super) fn count_slept(&mut self, samples: u64) {
+        self.skipped += samples;
+        self.slept += samples;
     }
 
     pub(super) fn count_drop(&mut self, reason: DropReason) {

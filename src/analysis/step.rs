@@ -1,8 +1,9 @@
 //! Takes each input to the gate, the frame order and the tracker.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use super::activity::Activity;
 use super::comparison::TwoLooks;
 use super::frame_order::{FrameOrder, Outcome};
 use super::results::{PlannedFrame, Results};
@@ -12,8 +13,8 @@ use crate::config::CameraConfig;
 use crate::infer::task::{Findings, Query};
 use crate::ingest::Facts;
 use crate::prepare::{Gate, Mode, Plan, Region, WholeFrames};
-use crate::schedule::{Blindness, CameraId, DropReason, Throttle, TimeLimits, Urgency, Workload, should_shrink};
-use crate::types::{EventKind, Examined, Frame, Name};
+use crate::schedule::{Blindness, CameraId, DropReason, Sleep, Throttle, TimeLimits, Urgency, Workload, should_shrink};
+use crate::types::{EventKind, Examined, Frame, Name, View};
 
 /// For a frame on a tier that nobody watches any more. The frames behind it must not wait for ever.
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
@@ -45,6 +46,7 @@ pub struct Analysis {
     throttle: Throttle,
     workload: Workload,
     blindness: Blindness,
+    activity: Activity,
     /// The configured mode, as far as the model allows it.
     mode: Mode,
     gate: Gate,
@@ -72,6 +74,7 @@ impl Analysis {
             throttle: Throttle::new(id),
             workload: Workload::default(),
             blindness: Blindness::default(),
+            activity: Activity::default(),
             mode: config.gate,
             gate: Gate::new(config.gate_settings(config.gate), ordinal),
             order: FrameOrder::default(),
@@ -88,7 +91,12 @@ impl Analysis {
             Input::Totals(totals) => self.results.resume(totals, context.utc, effects),
             Input::Place(placement) => self.place(placement),
             Input::Shadow(model) => self.set_shadow(model),
-            Input::Frame(frame, facts) => self.admit(frame, facts, context, effects),
+            Input::Frame(frame, facts) => self.admit(frame, facts, false, context, effects),
+            Input::Overdue(frame, facts) => self.admit(frame, facts, true, context, effects),
+            Input::Asleep(asleep) => self.status.set_asleep(asleep),
+            Input::Slept(samples) => self.status.count_slept(samples),
+            Input::Viewed { is_close } => self.activity.viewed(is_close, context.now),
+            Input::Shortage => self.activity.shortage(context.now),
             Input::Missed(reason) => self.order.push(Outcome::Dropped(reason, None)),
             Input::Answered { purpose: Purpose::Detect { slot }, findings, .. } => self.order.answered(slot, findings),
             Input::Dropped { purpose: Purpose::Detect { slot }, reason } => self.order.dropped(slot, reason),
@@ -124,6 +132,29 @@ impl Analysis {
     /// Whether every frame so far has its outcome.
     pub fn is_settled(&self) -> bool {
         self.order.is_empty()
+    }
+
+    /// How many frames wait for a result, their own or an earlier one.
+    pub fn frames_held(&self) -> usize {
+        self.order.frames_held()
+    }
+
+    /// Whether decoding only keyframes will do for now, if they are so far apart.
+    pub fn may_sleep(&self, keyframe_interval: Duration, now: Instant) -> bool {
+        // With the gate off, every frame was asked for.
+        let is_wanted = self.config.gate != Mode::Off || self.config.sleep == Sleep::Always;
+        let allows = |quiet| self.config.sleep.allows(keyframe_interval, quiet);
+        is_wanted && self.connected == Some(true) && self.activity.quiet(now).is_some_and(allows)
+    }
+
+    /// Whether the frames before this keyframe, which comes so long `after` the last frame, must be analysed after all.
+    pub fn differs(&mut self, keyframe: &View, after: Duration) -> bool {
+        let time = self.results.tracking.tracker.time() + after;
+        let differs = self.gate.differs(keyframe, time);
+        if differs {
+            self.activity.changed(time);
+        }
+        differs
     }
 
     /// Without the tier and the times of work, which only the caller knows.
@@ -187,6 +218,7 @@ impl Analysis {
     fn go_offline(&mut self, outage: Outage) {
         self.status.failures += u64::from(outage.is_failure);
         self.status.reason = Some(outage.reason.clone());
+        self.status.asleep = false;
         if self.connected.replace(false) != Some(false) {
             self.order.push(Outcome::Offline(outage));
         }
@@ -199,6 +231,7 @@ impl Analysis {
         }
         // A restarted source counts its time and epochs from 0 again.
         self.gate.reset();
+        self.activity.begin_stream();
         self.status.reason = None;
         self.order.push(Outcome::Online);
     }
@@ -210,17 +243,17 @@ impl Analysis {
         }
     }
 
-    fn admit(&mut self, frame: Frame, facts: &Facts, context: &Context, effects: &mut Vec<Effect>) {
+    fn admit(&mut self, frame: Frame, facts: &Facts, is_overdue: bool, context: &Context, effects: &mut Vec<Effect>) {
         self.frame_in_hand = true;
         if self.connected.replace(true) != Some(true) {
             self.go_online(&frame, facts, effects);
         }
-        self.status.count_arrival(&frame, facts, context.now);
+        self.status.count_arrival(&frame, facts, is_overdue, context.now);
         self.workload.frame_arrived(frame.arrived, self.config.fps);
         if self.order.waited(context.now) > LONGEST_WAIT + self.config.deadline.0 {
             self.order.abandon();
         }
-        if let Err(reason) = self.plan(frame, facts, context, effects) {
+        if let Err(reason) = self.plan(frame, facts, is_overdue, context, effects) {
             self.order.push(Outcome::Dropped(reason, None));
         }
         self.frame_in_hand = false;
@@ -230,6 +263,7 @@ impl Analysis {
         &mut self,
         frame: Frame,
         facts: &Facts,
+        is_overdue: bool,
         context: &Context,
         effects: &mut Vec<Effect>,
     ) -> Result<(), DropReason> {
@@ -244,18 +278,25 @@ impl Analysis {
         let Serving { model, query } = self.serving.as_ref().ok_or(DropReason::Failed)?;
         let plan = self.gate.plan(&frame, self.results.tracking.hints(frame.stream_time), model.canvas);
         self.workload.frame_planned(plan.lasting_pixels(), mode == Mode::Regions);
+        self.activity.frame(frame.stream_time, plan.has_unusual_change);
         if plan.froze {
             self.order.push(Outcome::Frozen);
         }
         let is_still = facts.codec == "picture";
-        let planned =
-            PlannedFrame { frame, plan, model: model.clone(), source_seconds: facts.duration_seconds, is_still };
+        let planned = PlannedFrame {
+            frame,
+            plan,
+            model: model.clone(),
+            source_seconds: facts.duration_seconds,
+            is_still,
+            is_overdue,
+        };
         if planned.plan.regions.is_empty() {
             self.order.push(Outcome::Done(planned, Vec::new()));
             return Ok(());
         }
         let (period, blind) = (Duration::from_secs_f64(1.0 / fps), self.blindness.is_blind(context.now));
-        let limits = (self.pacing == Pacing::Live).then_some(TimeLimits { deadline, period, blind });
+        let limits = (self.pacing == Pacing::Live && !is_overdue).then_some(TimeLimits { deadline, period, blind });
         effects.push(Effect::Examine(Work {
             frame: planned.frame.clone(),
             regions: planned.plan.all_regions().copied().collect(),
@@ -275,9 +316,11 @@ impl Analysis {
                 self.follow_camera(&planned.plan, context, effects);
                 let of_trial = findings.split_off(planned.plan.regions.len().min(findings.len()));
                 self.audit(&planned, &findings, of_trial);
+                let deadline = (!planned.is_overdue).then_some(self.config.deadline.0);
                 let result = self.results.track(&self.name, planned, findings, &self.config, context, effects);
                 self.frame_in_hand = false;
-                self.status.count_result(&result, self.config.deadline.0, context.now);
+                self.status.count_result(&result, deadline, context.now);
+                self.activity.tracked(self.results.tracking.tracker.tracks(), result.frame.stream_time);
                 if result.plan.examined != Examined::None {
                     self.blindness.examined();
                     let offer =
@@ -289,6 +332,9 @@ impl Analysis {
             Outcome::Dropped(reason, plan) => {
                 self.status.count_drop(reason);
                 self.blindness.dropped(reason, context.now);
+                if matches!(reason, DropReason::Throttled | DropReason::Undecoded) {
+                    self.activity.shortage(context.now);
+                }
                 if let Some(plan) = plan {
                     self.follow_camera(&plan, context, effects);
                     self.gate.dropped(&plan);

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::ingest::{self, Aspect, Source, Transport};
 use crate::prepare::{self, Mode};
 use crate::rules::{BoxFilter, LabelLimits, LineSettings, ZoneSettings};
+use crate::schedule::Sleep;
 use crate::track;
 use crate::types::{Name, Polygon, Secret, Span};
 
@@ -56,6 +57,8 @@ pub struct CameraConfig {
     /// Of two boxes of one label that overlap more than this, the weaker goes.
     pub nms_iou: f64,
     pub gate: Mode,
+    /// When to decode only the keyframes of a quiet scene.
+    pub sleep: Sleep,
     /// The least change in brightness, of 255, that counts as motion.
     pub motion_threshold: u8,
     /// Polygons in which motion is ignored.
@@ -112,6 +115,7 @@ impl Default for CameraConfig {
             confidence: 0.35,
             nms_iou: 0.6,
             gate: Mode::default(),
+            sleep: Sleep::default(),
             motion_threshold: 14,
             motion_masks: Vec::new(),
             scan_interval: None,

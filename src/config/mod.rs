@@ -30,3 +30,4 @@ pub use crate::ingest::{Aspect, Source, Transport};
 pub use crate::model::{Device, Layout, ModelSettings};
 pub use crate::prepare::Mode;
 pub use crate::rules::{LabelLimits, LineSettings, ZoneSettings};
+pub use crate::schedule::Sleep;

@@ -9,6 +9,7 @@ use crate::infer::Precision;
 use crate::ingest::Source;
 use crate::model::{self, Device};
 use crate::prepare::Mode;
+use crate::schedule::Sleep;
 
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "Settings that override the file")]
@@ -41,6 +42,9 @@ pub struct Overrides {
     /// Which pixels the detector sees
     #[arg(long, ignore_case = true)]
     pub gate: Option<Mode>,
+    /// When to decode only the keyframes of a quiet scene
+    #[arg(long, ignore_case = true, num_args = 0..=1, default_missing_value = "always")]
+    pub sleep: Option<Sleep>,
     /// Keeps only this share of a file's cameras.
     #[arg(skip)]
     pub shard: Option<Shard>,
@@ -57,6 +61,7 @@ impl Overrides {
         camera.size = self.size.unwrap_or(camera.size);
         camera.confidence = self.confidence.unwrap_or(camera.confidence);
         camera.gate = self.gate.unwrap_or(camera.gate);
+        camera.sleep = self.sleep.unwrap_or(camera.sleep);
     }
 
     pub(super) fn apply(&self, config: &mut Config) {

@@ -6,8 +6,8 @@ use std::time::Instant;
 use gstreamer as gst;
 use parking_lot::Mutex;
 
+use super::liveness::Liveness;
 use super::packet::{Loss, Packet, ParameterSets, Queue};
-use super::progress::Progress;
 use super::{Facts, Failure, Listener, SourceSettings, Stop};
 use crate::types::Turn;
 
@@ -23,7 +23,7 @@ pub(super) struct Supply {
 
 struct State {
     facts: Facts,
-    progress: Progress,
+    liveness: Liveness,
     supply: Supply,
     failure: Option<Failure>,
     last_keyframe: Option<f64>,
@@ -46,7 +46,7 @@ impl Connection {
     pub fn new(settings: SourceSettings, listener: Arc<dyn Listener>) -> Arc<Self> {
         let state = State {
             facts: Facts::default(),
-            progress: Progress::new(Instant::now()),
+            liveness: Liveness::new(Instant::now()),
             supply: Supply { stored: !settings.source.is_live(), ..Supply::default() },
             failure: None,
             last_keyframe: None,
@@ -89,8 +89,8 @@ impl Connection {
         self.state.lock().facts.clone()
     }
 
-    pub fn note<T>(&self, call: impl FnOnce(&mut Progress, Instant) -> T) -> T {
-        call(&mut self.state.lock().progress, Instant::now())
+    pub fn note<T>(&self, call: impl FnOnce(&mut Liveness, Instant) -> T) -> T {
+        call(&mut self.state.lock().liveness, Instant::now())
     }
 
     pub fn supply(&self) -> Supply {
@@ -134,7 +134,7 @@ impl Connection {
 
     pub fn decoded(&self, time: Option<f64>) {
         let mut state = self.state.lock();
-        state.progress.picture();
+        state.liveness.picture();
         state.facts.decoded += 1;
         state.first_time = state.first_time.or(time);
     }
@@ -142,14 +142,14 @@ impl Connection {
     /// A frame cannot be shown because data was lost.
     pub fn damaged(&self) {
         let mut state = self.state.lock();
-        state.progress.damaged();
+        state.liveness.damaged();
         state.facts.damaged += 1;
     }
 }
 
 impl State {
     fn count(&mut self, packet: &Packet) {
-        self.progress.packet(packet.is_entry(), packet.arrival);
+        self.liveness.packet(packet.is_entry(), packet.arrival);
         if packet.codec.is_none() {
             return;
         }

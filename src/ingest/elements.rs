@@ -74,7 +74,7 @@ impl Inlet {
 
     /// Announces what has changed since the last buffer. A segment that is not in time counts as the whole stream.
     pub fn describe(&mut self, caps: Option<gst::Caps>, segment: Option<&gst::Segment>) {
-        if self.segment.is_none() {
+        if self.caps.is_none() {
             self.pad.push_event(gst::event::StreamStart::builder("video").group_id(gst::GroupId::next()).build());
         }
         if let Some(caps) = caps.filter(|caps| self.caps.as_ref() != Some(caps)) {
@@ -89,6 +89,20 @@ impl Inlet {
 
     pub fn push(&self, buffer: gst::Buffer) -> Result<gst::FlowSuccess, gst::FlowError> {
         self.pad.push(buffer)
+    }
+
+    /// Makes a decoder give up the frames that it holds, without ending the stream.
+    pub fn drain(&self) {
+        for in_still in [true, false] {
+            self.pad.push_event(gstreamer_video::StillFrameEvent::builder(in_still).build());
+        }
+    }
+
+    /// As after a seek: whatever comes next need not follow on from what came before.
+    pub fn flush(&mut self) {
+        self.pad.push_event(gst::event::FlushStart::new());
+        self.pad.push_event(gst::event::FlushStop::new(false));
+        self.segment = None;
     }
 
     pub fn end(&self) {

@@ -9,12 +9,12 @@ use parking_lot::Mutex;
 use super::connection::Connection;
 use super::decoder::decode;
 use super::diagnose::why_unreachable;
-use super::receive::{Dialect, receive};
+use super::receive::{RtspDialect, receive};
 use super::reconnect::Retries;
 use super::sampler::Sampler;
 use super::shown::{Declared, as_shown};
 use super::still::Still;
-use super::teardown::{Teardowns, Worker};
+use super::teardown::{AwaitedThread, Teardowns};
 use super::watchdog::{TICK, Watchdog};
 use super::{Cause, Facts, Failure, Listener, Source, SourceSettings, Stop, elements};
 use crate::files::{is_picture, media_files};
@@ -31,7 +31,7 @@ pub struct Player {
     listener: Arc<dyn Listener>,
     sampler: Arc<Mutex<Sampler>>,
     teardowns: Teardowns,
-    dialect: Dialect,
+    dialect: RtspDialect,
     facts: Facts,
     /// Keeps a looped file from warning on every lap.
     warned_short: bool,
@@ -46,7 +46,7 @@ impl Player {
             listener,
             sampler,
             teardowns: Teardowns::default(),
-            dialect: Dialect::default(),
+            dialect: RtspDialect::default(),
             facts: Facts::default(),
             warned_short: false,
             first_picture_within: Duration::MAX,
@@ -152,7 +152,7 @@ impl Player {
             self.settings.decoder = "software".into();
             return self.play_video(source, stop);
         }
-        let has_data = connection.note(|progress, _| progress.has_data());
+        let has_data = connection.note(|liveness, _| liveness.has_data());
         Err(match failure.cause {
             Cause::Other | Cause::Timeout if !has_data => why_unreachable(&self.settings).unwrap_or(failure),
             Cause::Closed if has_data && self.facts.keyframes == 0 && self.facts.decoded == 0 => {
@@ -169,7 +169,7 @@ impl Player {
         stop: &Stop,
     ) -> Result<(), Failure> {
         let (shared, sampler) = (connection.clone(), self.sampler.clone());
-        let decoder = Worker::start("decoder", move || {
+        let decoder = AwaitedThread::start("decoder", move || {
             contained(|| Ok(decode(&shared, &sampler)?)).unwrap_or_else(|error| shared.fail(error.into()));
         })?;
         let watchdog = Watchdog::new(connection, stop, &self.teardowns, self.first_picture_within);

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use super::packet::Entry;
+use super::packet::EntryPoint;
 use crate::types::{Frame, Pixels, StreamTime, Utc};
 
 /// Timestamps are rounded to 90 kHz ticks or to nanoseconds.
@@ -18,7 +18,7 @@ const LONGEST_BACKLOG: Duration = Duration::from_secs(2);
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Coded {
     pub pts: Option<f64>,
-    pub entry: Entry,
+    pub entry: EntryPoint,
     pub disposable: bool,
     /// Decoding it would give a whole picture.
     pub usable: bool,
@@ -127,13 +127,13 @@ impl Sampler {
         let Some(pts) = frame.pts else { return unjudged };
         let connection = &mut self.connection;
         connection.reorders |= connection.last_coded_pts.replace(pts).is_some_and(|last| pts < last);
-        if frame.entry == Entry::Keyframe
+        if frame.entry == EntryPoint::Keyframe
             && let Some(gap) =
                 connection.last_keyframe.replace(pts).map(|last| pts - last).filter(|gap| (0.0..600.0).contains(gap))
         {
             connection.longest_keyframe_gap = Some(connection.longest_keyframe_gap.unwrap_or(0.0).max(gap));
         }
-        if frame.entry != Entry::None {
+        if frame.entry != EntryPoint::None {
             (connection.awaiting_keyframe, connection.shedding) = (false, false);
         }
         connection.shedding |= frame.waited > LONGEST_BACKLOG;
@@ -179,6 +179,16 @@ impl Sampler {
         self.connection.awaiting_keyframe =
             self.live && !self.connection.reorders && keyframes_suffice && pts < keyframe + gap;
         if self.connection.awaiting_keyframe { DecodeChoice::Skip } else { DecodeChoice::Decode }
+    }
+
+    /// `frames` were left out in sleep before the keyframe at `pts`. Returns how many of them sampling would have taken.
+    pub fn slept(&mut self, frames: u64, pts: f64) -> u64 {
+        self.next_index += frames;
+        let slot = self.connection.offset.map(|offset| self.slot(pts + offset));
+        let connection = &mut self.connection;
+        (connection.last_keyframe, connection.last_coded_pts) = (Some(pts), Some(pts));
+        (connection.passed, connection.awaiting_keyframe) = ([pts].into(), false);
+        slot.zip(self.sampled_slot).map_or(0, |(slot, last)| u64::try_from(slot - last - 1).unwrap_or(0).min(frames))
     }
 
     /// Whether everything up to a keyframe is being left out.
@@ -252,7 +262,7 @@ mod tests {
     use super::*;
 
     fn coded(pts: f64, is_keyframe: bool) -> Coded {
-        let entry = if is_keyframe { Entry::Keyframe } else { Entry::None };
+        let entry = if is_keyframe { EntryPoint::Keyframe } else { EntryPoint::None };
         Coded { pts: Some(pts), entry, disposable: false, usable: true, waited: Duration::ZERO }
     }
 

@@ -16,12 +16,12 @@ const USUAL_STOP: Duration = Duration::from_millis(500);
 const POLL: Duration = Duration::from_millis(250);
 
 /// A thread whose end can be awaited for a limited time.
-pub(super) struct Worker {
+pub(super) struct AwaitedThread {
     thread: JoinHandle<()>,
     finished: Receiver<()>,
 }
 
-impl Worker {
+impl AwaitedThread {
     pub fn start(name: &str, work: impl FnOnce() + Send + 'static) -> anyhow::Result<Self> {
         let (running, finished) = crossbeam_channel::bounded::<()>(0);
         let thread = spawn(name, move || {
@@ -37,18 +37,18 @@ impl Worker {
 }
 
 #[derive(Default)]
-pub(super) struct Teardowns(RefCell<Vec<Worker>>);
+pub(super) struct Teardowns(RefCell<Vec<AwaitedThread>>);
 
 impl Teardowns {
     /// Runs `teardown` on a thread of its own, or here if there is none to be had.
     pub fn run(&self, teardown: impl FnOnce() + Clone + Send + 'static, stop: &Stop) {
-        match Worker::start("teardown", teardown.clone()) {
+        match AwaitedThread::start("teardown", teardown.clone()) {
             Ok(worker) => self.add(worker, stop),
             Err(_) => teardown(),
         }
     }
 
-    pub fn add(&self, worker: Worker, stop: &Stop) {
+    pub fn add(&self, worker: AwaitedThread, stop: &Stop) {
         let mut stuck = self.0.borrow_mut();
         if !worker.ends_within(USUAL_STOP) {
             stuck.push(worker);

@@ -66,14 +66,14 @@ impl<'a> Watchdog<'a> {
         let connection = self.connection;
         let is_stored = connection.supply().stored;
         if is_stored && !connection.packets.is_empty() {
-            connection.note(|progress, now| progress.rest_until(now));
+            connection.note(|liveness, now| liveness.rest_until(now));
         }
         let timeout = connection.settings.timeout + if is_stored { SEGMENT_WAIT } else { Duration::ZERO };
         let first_picture_within =
             if connection.facts().decoded == 0 { self.first_picture_within } else { Duration::MAX };
-        let (failure, obstacle) = connection.note(|progress, now| {
-            let overdue = || progress.obstacle_after(first_picture_within, now);
-            (progress.failure(timeout, now).or_else(overdue), progress.obstacle(now))
+        let (failure, obstacle) = connection.note(|liveness, now| {
+            let overdue = || liveness.obstacle_after(first_picture_within, now);
+            (liveness.failure(timeout, now).or_else(overdue), liveness.obstacle(now))
         });
         let told = self.told_blind.replace(obstacle.is_some());
         match (failure, obstacle) {

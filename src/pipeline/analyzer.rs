@@ -12,7 +12,7 @@ use super::pool::FinishingPool;
 use super::tier_list::{as_listed, has_accelerator};
 use super::{Camera, CameraListener, Output, Route};
 use crate::analysis::{Outage, Pacing};
-use crate::config::{CameraConfig, Config, TierConfig};
+use crate::config::{CameraConfig, Config, Sleep, TierConfig};
 use crate::infer::Info;
 use crate::ingest::{Player, Source, Stop};
 use crate::types::{EndReason, Name};
@@ -77,7 +77,15 @@ impl Analyzer {
         // One frame is out at a time, so all threads work on it.
         let tier = TierConfig { workers: Some(1), model: None, max_batch: Some(1), ..first };
         let run = LosslessRun::load(config, &tier, [(&"file".into(), camera)].into_iter())?;
-        Ok(Self { camera: CameraConfig { shadow: None, ..camera.clone() }, run })
+        // A file gives a result for every sampled frame unless sleep was asked for.
+        let sleep = if camera.sleep == Sleep::Always { Sleep::Always } else { Sleep::Never };
+        Ok(Self { camera: CameraConfig { shadow: None, sleep, ..camera.clone() }, run })
+    }
+
+    /// Sleeps through quiet stretches as a live camera with this setting would.
+    pub fn with_sleep(mut self, sleep: Sleep) -> Self {
+        self.camera.sleep = sleep;
+        self
     }
 
     pub fn detector(&self) -> Option<&Info> {

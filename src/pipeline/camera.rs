@@ -19,10 +19,15 @@ use crate::resources::CpuClock;
 use crate::schedule::{CameraId, DropReason, LaneKey, LaneNeeds, Role};
 use crate::telemetry::Histogram;
 use crate::threads::{contained, spawn};
-use crate::types::{Frame, Name, Utc};
+use crate::types::{Frame, Name, Utc, View};
 
 /// With this many reports waiting for the output, further frames are dropped.
 const MOST_REPORTS_WAITING: usize = 16;
+
+/// A camera that catches up has at most this many frames at the detector, so that it takes its turns like any other.
+const MOST_OVERDUE_HELD: usize = 2;
+/// It goes on regardless after this long, since the detector may hang.
+const LONGEST_OVERDUE_WAIT: Duration = Duration::from_secs(1);
 
 static CAMERAS_MADE: AtomicU64 = AtomicU64::new(0);
 
@@ -154,17 +159,44 @@ impl Camera {
         self.state.lock().reader
     }
 
-    /// Takes a sampled frame.
-    pub(super) fn take_frame(self: &Arc<Self>, reader: ReaderId, frame: Frame, facts: &Facts) {
+    /// For a file, this waits until every frame so far has its outcome, so that nothing depends on timing.
+    fn lock_for_reader(&self) -> MutexGuard<'_, State> {
         let mut state = self.state.lock();
         if self.commons.pacing == Pacing::Lossless {
             self.changed.wait_while(&mut state, |state| !state.analysis.is_settled() || !state.is_flushed());
+        }
+        state
+    }
+
+    pub(super) fn may_sleep(&self, keyframe_interval: Duration) -> bool {
+        self.lock_for_reader().analysis.may_sleep(keyframe_interval, Instant::now())
+    }
+
+    pub(super) fn differs(&self, keyframe: &View, after: Duration) -> bool {
+        contained(|| Ok(self.lock_for_reader().analysis.differs(keyframe, after))).unwrap_or(true)
+    }
+
+    /// Takes news that has no effects.
+    pub(super) fn note(self: &Arc<Self>, input: Input) {
+        self.step(self.state.lock(), input);
+    }
+
+    /// Takes a sampled frame. An overdue one was passed over in sleep.
+    pub(super) fn take_frame(self: &Arc<Self>, reader: ReaderId, frame: Frame, facts: &Facts, is_overdue: bool) {
+        let mut state = self.lock_for_reader();
+        if is_overdue {
+            let is_ahead = |state: &mut State| state.analysis.frames_held() >= MOST_OVERDUE_HELD;
+            self.changed.wait_while_for(&mut state, is_ahead, LONGEST_OVERDUE_WAIT);
         }
         if state.reader != reader {
             return;
         }
         let began = Instant::now();
-        let input = if state.is_blocked() { Input::Missed(DropReason::Blocked) } else { Input::Frame(frame, facts) };
+        let input = match (state.is_blocked(), is_overdue) {
+            (true, _) => Input::Missed(DropReason::Blocked),
+            (false, true) => Input::Overdue(frame, facts),
+            (false, false) => Input::Frame(frame, facts),
+        };
         if self.step(state, input) {
             self.state.lock().preparing.observe(began.elapsed());
         }

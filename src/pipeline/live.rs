@@ -98,6 +98,14 @@ impl Pipeline {
         }
     }
 
+    /// Keeps a camera awake for a few seconds, for somebody who has asked for its picture.
+    pub(crate) fn viewed(&self, camera: &str, is_close: bool) {
+        let camera = self.node.cameras.lock().get(camera).map(|running| running.camera.clone());
+        if let Some(camera) = camera {
+            camera.note(crate::analysis::Input::Viewed { is_close });
+        }
+    }
+
     /// Whether every source was a file, and has ended.
     pub fn is_finished(&self) -> bool {
         let cameras = self.node.cameras.lock();

@@ -10,7 +10,7 @@ use crate::analysis::{Effect, Input, Outage};
 use crate::ingest::{self, Facts, Failure, Listener, Player, Stop};
 use crate::schedule::DropReason;
 use crate::threads::{contained, spawn};
-use crate::types::{EndReason, Frame};
+use crate::types::{EndReason, Frame, Pixels};
 
 const PAUSE_AFTER_PANIC: Duration = Duration::from_secs(5);
 
@@ -23,6 +23,15 @@ pub struct CameraListener {
 impl CameraListener {
     pub fn new(camera: &Arc<Camera>) -> Arc<Self> {
         Arc::new(Self { camera: camera.clone(), id: camera.reader() })
+    }
+
+    fn pass_on(&self, frame: Frame, facts: &Facts, is_overdue: bool) {
+        match contained(|| fault::inject(&self.camera.name)) {
+            Ok(()) => self.camera.take_frame(self.id, frame, facts, is_overdue),
+            Err(error) => {
+                self.camera.hear(self.id, Input::Missed(DropReason::Failed), Some(self.camera.frame_warning(&error)))
+            }
+        }
     }
 
     fn failed(&self, failure: &Failure, retry: Option<Duration>) {
@@ -43,12 +52,27 @@ impl Listener for CameraListener {
     }
 
     fn frame(&self, frame: Frame, facts: &Facts) {
-        match contained(|| fault::inject(&self.camera.name)) {
-            Ok(()) => self.camera.take_frame(self.id, frame, facts),
-            Err(error) => {
-                self.camera.hear(self.id, Input::Missed(DropReason::Failed), Some(self.camera.frame_warning(&error)))
-            }
-        }
+        self.pass_on(frame, facts, false);
+    }
+
+    fn overdue_frame(&self, frame: Frame, facts: &Facts) {
+        self.pass_on(frame, facts, true);
+    }
+
+    fn may_sleep(&self, keyframe_interval: Duration) -> bool {
+        self.camera.may_sleep(keyframe_interval)
+    }
+
+    fn differs(&self, keyframe: &dyn Pixels, after: Duration) -> bool {
+        self.camera.differs(&keyframe.view(), after)
+    }
+
+    fn asleep(&self, asleep: bool) {
+        self.camera.hear(self.id, Input::Asleep(asleep), None);
+    }
+
+    fn slept(&self, samples: u64) {
+        self.camera.hear(self.id, Input::Slept(samples), None);
     }
 
     fn shed(&self) {

@@ -6,7 +6,9 @@ use std::time::Instant;
 
 use super::deployment::{Deployment, OpenTier};
 use super::{Camera, MoveCount, Route};
-use crate::schedule::{MoveReason, Router, TierOffer};
+use crate::analysis::Input;
+use crate::resources::{CpuClock, allowed_cores};
+use crate::schedule::{CpuShortage, MoveReason, Router, TierOffer};
 use crate::telemetry::Repeats;
 use crate::types::Name;
 
@@ -23,6 +25,7 @@ struct MoveKind {
 #[derive(Default)]
 pub(super) struct Routing {
     router: Router,
+    cpu: CpuShortage,
     /// The tiers that the router's positions stand for.
     tiers: Vec<String>,
     moves: BTreeMap<MoveKind, u64>,
@@ -81,6 +84,7 @@ impl Routing {
             routed.push((camera, choices, first));
         }
         let mut log = RoutingLog::default();
+        let cpu_is_short = self.cpu.observe(CpuClock::Process.used(), allowed_cores(), now);
         let assignments = self.router.route(&demands, self.tiers.len(), now);
         for ((camera, choices, first), assignment) in routed.into_iter().zip(assignments) {
             let route = assignment.tier.and_then(|tier| choices.routes[tier].as_ref()).unwrap_or(first);
@@ -90,6 +94,9 @@ impl Routing {
                 && left.tier.model_trouble(left.model.id()).is_some()
             {
                 left.tier.forget(camera.id);
+            }
+            if cpu_is_short {
+                camera.note(Input::Shortage);
             }
             log.any_slowed |= assignment.admitted < 1.0;
             if let Some(moved) = assignment.moved {

@@ -13,6 +13,7 @@ use super::regions::{Proposal, Regions, Situation};
 use super::savings::{Savings, cost};
 use super::scan_timer::{QUIET_INTERVAL, ScanTimer};
 use super::tiles::Tiles;
+use super::usual_change::UsualChange;
 use super::{Canvas, Comparison, GateStatus, Hint, Plan, Region, WholeFrames};
 use crate::types::{Examined, Frame, Polygon, Size, StreamTime, View};
 
@@ -68,6 +69,7 @@ pub struct Gate {
     scans: ScanTimer,
     tiles: Tiles,
     frozen: Frozen,
+    usual_change: UsualChange,
     stream: Option<(u32, Size)>,
     last_frame: StreamTime,
     learning_paused_until: StreamTime,
@@ -90,6 +92,7 @@ impl Gate {
             scans: ScanTimer::new(ordinal),
             tiles: Tiles::default(),
             frozen: Frozen::default(),
+            usual_change: UsualChange::default(),
             stream: None,
             last_frame: StreamTime::default(),
             learning_paused_until: StreamTime::default(),
@@ -127,6 +130,7 @@ impl Gate {
         self.regions = Regions::default();
         self.tiles = Tiles::default();
         self.frozen = Frozen::default();
+        self.usual_change = UsualChange::default();
         self.learning_paused_until = StreamTime::default();
         self.scans.make_due();
     }
@@ -160,25 +164,36 @@ impl Gate {
             hints.iter_mut().for_each(|hint| hint.follow_view(moved.shift));
             self.scans.make_due();
         }
+        let light_switched = self.motion.compare(picture.size, &self.settings.masks, self.settings.threshold);
+        if hints.iter().all(|hint| hint.stationary) {
+            plan.has_unusual_change =
+                self.usual_change.observe(&self.motion.blobs(), picture.size, now) || light_switched;
+        }
         match self.settings.mode {
             Mode::Off => plan.scan(whole),
-            mode => self.gated(&mut plan, &picture, now, &hints, whole, mode == Mode::Regions),
+            _ => self.gated(&mut plan, now, &hints, whole, light_switched),
+        }
+        for region in &plan.regions {
+            self.motion.looked_at(region.source);
         }
         self.savings.spend(cost(plan.all_regions(), whole));
         self.last_frame = now;
         plan
     }
 
-    fn gated(
-        &mut self,
-        plan: &mut Plan,
-        picture: &View,
-        now: StreamTime,
-        hints: &[Hint],
-        whole: Region,
-        in_regions: bool,
-    ) {
-        let light_switched = self.motion.compare(picture.size, &self.settings.masks, self.settings.threshold);
+    /// Whether a picture shows a change since the detector last looked, other than the usual. Nothing is planned.
+    pub fn differs(&mut self, picture: &View, now: StreamTime) -> bool {
+        if self.stream.is_none_or(|(_, size)| size != picture.size) {
+            return true;
+        }
+        let mut motion = self.motion.clone();
+        motion.shrink(picture);
+        let light_switched = motion.compare(picture.size, &self.settings.masks, self.settings.threshold);
+        self.usual_change.observe(&motion.blobs(), picture.size, now) || light_switched
+    }
+
+    fn gated(&mut self, plan: &mut Plan, now: StreamTime, hints: &[Hint], whole: Region, light_switched: bool) {
+        let in_regions = self.settings.mode == Mode::Regions;
         let scan_is_due = light_switched || self.scans.is_due(now, in_regions, self.settings.scan_interval);
         if in_regions {
             self.choose_regions(plan, now, hints, whole, scan_is_due);
@@ -193,9 +208,6 @@ impl Gate {
         }
         if plan.whole_frames.is_some() {
             self.scans.audit_soon();
-        }
-        for region in &plan.regions {
-            self.motion.looked_at(region.source);
         }
     }
 

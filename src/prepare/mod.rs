@@ -15,6 +15,7 @@ mod sizes;
 mod status;
 mod thumbnail;
 mod tiles;
+mod usual_change;
 
 pub use audit::Comparison;
 pub use gate::{Gate, GateSettings, Mode};

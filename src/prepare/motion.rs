@@ -19,7 +19,7 @@ const RESTLESS: u8 = 180;
 const RESTLESS_PAUSE: f32 = 0.9;
 
 /// Works on a grid of cells, each 2x2 thumbnail pixels.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Motion {
     picture: Size,
     current: Thumbnail,
@@ -176,6 +176,14 @@ impl Motion {
                 blobs.push(bounds);
             }
         }
+    }
+
+    /// As [`Self::take_blobs`], but the cells stay changed.
+    pub fn blobs(&mut self) -> Vec<BBox> {
+        let (change, mut blobs) = (self.change.clone(), Vec::new());
+        self.take_blobs(&mut blobs);
+        self.change = change;
+        blobs
     }
 
     /// Notes that the detector is about to see `area` as it is now.

@@ -99,6 +99,9 @@ pub struct Plan {
     pub(crate) whole_frames: Option<WholeFrames>,
     #[serde(skip)]
     pub(crate) camera_move: Option<CameraMove>,
+    /// Something changed that does not usually. It is looked for only while no tracked object moves.
+    #[serde(skip)]
+    pub(crate) has_unusual_change: bool,
 }
 
 impl Default for Plan {
@@ -111,6 +114,7 @@ impl Default for Plan {
             trial: None,
             whole_frames: None,
             camera_move: None,
+            has_unusual_change: false,
         }
     }
 }

@@ -13,6 +13,7 @@ mod route;
 mod shrink;
 #[cfg(test)]
 mod simulation;
+mod sleep;
 mod throttle;
 
 pub use cost::{Cost, Sample};
@@ -25,4 +26,5 @@ pub use pack::{Arrangement, Packer, Shapes};
 pub use ring::{DroppedJob, Next, Rings};
 pub use route::{Assignment, Demand, Move, MoveReason, Router};
 pub use shrink::should_shrink;
+pub use sleep::{CpuShortage, Quiet, SHORTAGE_MEMORY, Sleep};
 pub use throttle::Throttle;

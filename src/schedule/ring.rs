@@ -40,7 +40,7 @@ struct WaitingJob<J> {
 
 /// The earliest goes first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Turn {
+struct LaneTurn {
     /// In virtual time.
     due: u64,
     /// Of two lanes that are due together, the one that was served longer ago goes first.
@@ -50,7 +50,7 @@ struct Turn {
 
 struct Ring<J> {
     jobs: VecDeque<WaitingJob<J>>,
-    turn: Turn,
+    turn: LaneTurn,
     /// Its turn is in the heap. A ring whose jobs have expired stays there until that turn comes.
     queued: bool,
 }
@@ -58,7 +58,7 @@ struct Ring<J> {
 /// The lanes of one model. Only their jobs can share a batch.
 struct ModelRings<J> {
     rings: HashMap<CameraId, Ring<J>>,
-    turns: BinaryHeap<Reverse<Turn>>,
+    turns: BinaryHeap<Reverse<LaneTurn>>,
 }
 
 /// Running sums over all waiting jobs.
@@ -104,7 +104,7 @@ impl<J> Ring<J> {
 
 impl<J> ModelRings<J> {
     /// The ring whose turn it is, after dropping what has expired in it and in those before it.
-    fn first(&mut self, now: Instant, backlog: &mut Backlog, dropped: &mut Vec<DroppedJob<J>>) -> Option<Turn> {
+    fn first(&mut self, now: Instant, backlog: &mut Backlog, dropped: &mut Vec<DroppedJob<J>>) -> Option<LaneTurn> {
         loop {
             let Reverse(turn) = *self.turns.peek()?;
             let ring = self.rings.get_mut(&turn.camera)?;
@@ -141,7 +141,7 @@ impl<J> Rings<J> {
         let Lane { camera, model } = ticket.lane;
         let ModelRings { rings, turns } =
             self.models.entry(model).or_insert_with(|| ModelRings { rings: HashMap::new(), turns: BinaryHeap::new() });
-        let turn = Turn { due: 0, last_served: 0, camera };
+        let turn = LaneTurn { due: 0, last_served: 0, camera };
         let ring = rings.entry(camera).or_insert(Ring { jobs: VecDeque::new(), turn, queued: false });
         if !std::mem::replace(&mut ring.queued, true) {
             // One turn of slack keeps a lane's place when its frame expired just before that turn.

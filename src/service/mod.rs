@@ -12,5 +12,5 @@ mod track_ids;
 mod upkeep;
 
 pub use daemon::Service;
-pub(crate) use monitor::View;
+pub(crate) use monitor::LiveView;
 pub(crate) use snapshots::Jpeg;

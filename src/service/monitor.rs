@@ -21,14 +21,15 @@ const QUALITY: u8 = 72;
 
 #[derive(Default)]
 pub struct Monitor {
-    views: Mutex<HashMap<Name, Arc<View>>>,
+    views: Mutex<HashMap<Name, Arc<LiveView>>>,
     events: Mutex<VecDeque<Arc<EventRecord>>>,
     pictures: AtomicU64,
 }
 
 /// A frame with everything that was decided about it.
 #[derive(Serialize, JsonSchema)]
-pub struct View {
+#[schemars(rename = "View")]
+pub struct LiveView {
     #[serde(flatten)]
     pub message: DetectionMessage,
     counts: Counts,
@@ -44,7 +45,7 @@ pub struct View {
 
 impl Monitor {
     pub(super) fn frame(&self, report: &FrameReport) {
-        let view = Arc::new(View {
+        let view = Arc::new(LiveView {
             message: report.message.clone(),
             counts: report.counts.clone(),
             motion: report.plan.motion.clone(),
@@ -70,12 +71,12 @@ impl Monitor {
         let _old = self.views.lock().remove(camera);
     }
 
-    pub fn view(&self, camera: &str) -> Option<Arc<View>> {
+    pub fn view(&self, camera: &str) -> Option<Arc<LiveView>> {
         self.views.lock().get(camera).cloned()
     }
 
     /// The view's frame as a JPEG whose long side is at most `longest`.
-    pub fn picture(&self, view: &View, longest: u32) -> anyhow::Result<Arc<[u8]>> {
+    pub fn picture(&self, view: &LiveView, longest: u32) -> anyhow::Result<Arc<[u8]>> {
         let area = Rect::whole(view.frame.size());
         let size = Region::scaled(area, (longest as f32 / area.size().long_side() as f32).min(1.0)).size;
         let mut encoded = view.encoded.lock();

@@ -165,6 +165,10 @@ impl Track {
         self.entry
     }
 
+    pub fn born(&self) -> StreamTime {
+        self.born
+    }
+
     pub fn last_looked_for(&self) -> StreamTime {
         self.last_looked_for
     }

@@ -127,6 +127,21 @@ impl StatusCollector {
             "Whether frames arrive.",
             all().map(|(labels, camera)| (labels, (camera.state == CameraState::Online).into())),
         )?;
+        out.gauge(
+            "camera_asleep",
+            "Whether only keyframes are decoded, because nothing moves.",
+            all().map(|(labels, camera)| (labels, camera.asleep.into())),
+        )?;
+        out.counter(
+            "camera_wakes",
+            "Times that a camera has woken.",
+            all().map(|(labels, camera)| (labels, camera.wakes)),
+        )?;
+        out.counter(
+            "frames_slept",
+            "Skipped frames that were never decoded, because the camera was asleep.",
+            all().map(|(labels, camera)| (labels, camera.slept)),
+        )?;
         let unix = |time: Option<crate::types::Utc>| {
             time.and_then(|time| time.0.duration_since(std::time::UNIX_EPOCH).ok()).unwrap_or_default().as_secs_f64()
         };

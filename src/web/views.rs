@@ -10,8 +10,9 @@ use serde::{Deserialize, Serialize};
 
 use super::state::{Refusal, Web};
 use crate::config::CameraShapes;
-use crate::service::View;
+use crate::service::LiveView;
 
+const USUAL_SIZE: u32 = 640;
 const CANVAS_QUALITY: u8 = 80;
 
 #[derive(Deserialize, JsonSchema)]
@@ -26,7 +27,7 @@ pub(super) struct ViewQuery {
 #[derive(Serialize, JsonSchema)]
 pub(super) struct ViewResponse<'a> {
     #[serde(flatten)]
-    view: &'a View,
+    view: &'a LiveView,
     shapes: CameraShapes,
     /// In base64.
     jpeg: String,
@@ -39,11 +40,12 @@ pub(super) async fn of_camera(
 ) -> Result<Response, Refusal> {
     let shapes = web.shapes(&camera)?;
     web.run_blocking(move |service| {
-        let monitor = service.monitor();
+        let (monitor, size) = (service.monitor(), query.size.unwrap_or(USUAL_SIZE).clamp(64, 1920));
+        service.pipeline.viewed(&camera, size >= USUAL_SIZE);
         let Some(view) = monitor.view(&camera).filter(|view| Some(view.message.frame) != query.have) else {
             return Ok(StatusCode::NO_CONTENT.into_response());
         };
-        let jpeg = monitor.picture(&view, query.size.unwrap_or(640).clamp(64, 1920)).map_err(Refusal::internal)?;
+        let jpeg = monitor.picture(&view, size).map_err(Refusal::internal)?;
         Ok(Json(ViewResponse { view: &view, shapes, jpeg: BASE64_STANDARD.encode(jpeg) }).into_response())
     })
     .await

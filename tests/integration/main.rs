@@ -29,6 +29,7 @@ mod reload;
 mod scenes;
 mod schemas;
 mod shards;
+mod sleep;
 mod starved;
 mod state;
 mod state_folder;

@@ -12,8 +12,8 @@ use crate::support::process::{Node, analyze, ffmpeg};
 use crate::support::{asset, eventually};
 
 /// A 384x352 corner of the picture with its people painted out. A van and a car are parked in it.
-const STAGE: &str = "delogo=634:236:54:92,delogo=494:152:42:84,crop=384:352:384:0";
-const MAN: &str = "crop=52:92:636:236";
+pub const STAGE: &str = "delogo=634:236:54:92,delogo=494:152:42:84,crop=384:352:384:0";
+pub const MAN: &str = "crop=52:92:636:236";
 const VAN: BBox = BBox::new(268., 44., 338., 100.);
 const FAST: &str = "-preset ultrafast";
 

@@ -111,7 +111,10 @@ pub fn run(args: AnalyzeArgs) -> anyhow::Result<()> {
     }
     args.results.check(&files, &[&args.config, &args.annotate])?;
     let annotator = args.annotate.as_deref().map(|path| Annotator::new(path, camera, &files)).transpose()?;
-    let analyzer = Analyzer::new(&config, camera)?;
+    let mut analyzer = Analyzer::new(&config, camera)?;
+    if let Some(sleep) = args.overrides.sleep {
+        analyzer = analyzer.with_sleep(sleep);
+    }
     let results = args.results.create(&files, analyzer.detector().map_or(&[], |info| &info.labels))?;
     let progress = ProgressBar::new(files.len() as u64 * 1000)
         .with_style(ProgressStyle::with_template("{wide_bar} {percent:>3}% eta {eta} {msg}")?);

@@ -6,7 +6,7 @@ use anyhow::Context;
 use gstreamer::{self as gst, prelude::*};
 use gstreamer_app as gst_app;
 
-use super::output::Output;
+use super::output::DecoderOutput;
 use crate::ingest::elements::{self, Inlet, fragment, pad_of, pass_if};
 use crate::ingest::pixels::{complete_colorimetry, offer_any_strides};
 use crate::ingest::{Cause, Codec, Failure, Profile, SourceSettings, cuda_context};
@@ -16,12 +16,14 @@ pub(super) struct Chain {
     pipeline: gst::Pipeline,
     bus: gst::Bus,
     inlet: Inlet,
+    /// The next packet does not follow on from the last.
+    interrupted: bool,
     /// The name of the decode profile.
     pub decoder: String,
 }
 
 impl Chain {
-    pub fn new(media_type: &str, settings: &SourceSettings, output: &Arc<Output>) -> anyhow::Result<Self> {
+    pub fn new(media_type: &str, settings: &SourceSettings, output: &Arc<DecoderOutput>) -> anyhow::Result<Self> {
         let profile = match Codec::of_media_type(media_type) {
             Some(codec) => Some((Profile::choose(&settings.decoder, codec)?, codec)),
             None => None,
@@ -55,11 +57,14 @@ impl Chain {
         let inlet = Inlet::new(&pad_of(&decoder, "sink")?)?;
         // A failure to start is explained on the bus.
         let _ = pipeline.set_state(gst::State::Playing);
-        Ok(Self { pipeline, bus, inlet, decoder: name })
+        Ok(Self { pipeline, bus, inlet, interrupted: false, decoder: name })
     }
 
     /// `sample` gives the format of `buffer`.
     pub fn push(&mut self, sample: &gst::Sample, buffer: gst::Buffer) -> Result<(), Failure> {
+        if std::mem::take(&mut self.interrupted) {
+            self.inlet.flush();
+        }
         self.inlet.describe(sample.caps_owned(), sample.segment());
         let flow = self.inlet.push(buffer);
         self.has_ended(gst::ClockTime::ZERO)?;
@@ -71,7 +76,13 @@ impl Chain {
         }
     }
 
-    /// Makes the decoder give up the frames that it holds.
+    /// Makes the decoder give up the frames that it holds. The next packet must be a keyframe, and may be an earlier one.
+    pub fn interrupt(&mut self) {
+        if !std::mem::replace(&mut self.interrupted, true) {
+            self.inlet.drain();
+        }
+    }
+
     pub fn end(&self) {
         self.inlet.end();
     }
@@ -123,10 +134,10 @@ fn release_frames_at_once_if_safe(decoder: &gst::Element) -> anyhow::Result<()> 
 }
 
 /// Samples straight after the decoder, so that only sampled frames are downloaded and converted.
-fn sample_at(decoded: &gst::Pad, output: &Arc<Output>) {
+fn sample_at(decoded: &gst::Pad, output: &Arc<DecoderOutput>) {
     let sampling = output.clone();
     decoded.add_probe(gst::PadProbeType::BUFFER, move |_, probe| {
-        pass_if(probe.buffer().is_some_and(|frame| sampling.samples(frame)))
+        pass_if(probe.buffer().is_some_and(|frame| sampling.wants(frame)))
     });
     let output = output.clone();
     decoded.add_probe(gst::PadProbeType::EVENT_DOWNSTREAM, move |_, probe| {
@@ -140,7 +151,7 @@ fn sample_at(decoded: &gst::Pad, output: &Arc<Output>) {
 }
 
 /// From a decoded frame to one in system memory, in a format that the rest of the program reads.
-fn tail(convert: Option<&str>, with_pool: bool, output: &Arc<Output>) -> anyhow::Result<Vec<gst::Element>> {
+fn tail(convert: Option<&str>, with_pool: bool, output: &Arc<DecoderOutput>) -> anyhow::Result<Vec<gst::Element>> {
     let mut tail = Vec::from_iter(convert.map(fragment).transpose()?);
     let converter = elements::element("videoconvert")?;
     offer_any_strides(&pad_of(&converter, "sink")?, with_pool);

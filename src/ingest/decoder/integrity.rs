@@ -1,12 +1,12 @@
 //! Whether the decoder has all that a packet refers to. Without it, decoders give grey or smeared pictures.
 
-use crate::ingest::packet::{Entry, Loss};
+use crate::ingest::packet::{EntryPoint, Loss};
 
 /// What matters here of a packet.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Arrived {
     pub time: Option<f64>,
-    pub entry: Entry,
+    pub entry: EntryPoint,
     pub disposable: bool,
     pub loss: Loss,
 }
@@ -50,11 +50,11 @@ impl Integrity {
             Loss::Before => self.state = State::Broken,
         }
         match (packet.entry, self.state) {
-            (Entry::Keyframe, State::Broken | State::Healing(_))
-            | (Entry::Gradual { frames: 0 }, State::Healing(_)) => {
+            (EntryPoint::Keyframe, State::Broken | State::Healing(_))
+            | (EntryPoint::Gradual { frames: 0 }, State::Healing(_)) => {
                 self.resume(0, packet.time);
             }
-            (Entry::Gradual { frames }, State::Broken) => self.resume(frames, packet.time),
+            (EntryPoint::Gradual { frames }, State::Broken) => self.resume(frames, packet.time),
             _ if self.is_leading(packet) => return Fate::Discard,
             _ => self.resumed_at = None,
         }
@@ -93,7 +93,7 @@ impl Integrity {
     /// A longer step back is the camera's clock.
     fn is_leading(&self, packet: Arrived) -> bool {
         let lead = self.resumed_at.zip(packet.time).map(|(resumed, time)| resumed - time);
-        packet.entry == Entry::None && lead.is_some_and(|lead| lead > 0.0 && lead < 2.0)
+        packet.entry == EntryPoint::None && lead.is_some_and(|lead| lead > 0.0 && lead < 2.0)
     }
 }
 
@@ -112,9 +112,9 @@ mod tests {
                     fates.push(' ');
                     continue;
                 }
-                'K' => Entry::Keyframe,
-                'R' => Entry::Gradual { frames: 3 },
-                _ => Entry::None,
+                'K' => EntryPoint::Keyframe,
+                'R' => EntryPoint::Gradual { frames: 3 },
+                _ => EntryPoint::None,
             };
             let time = Some(index as f64 / 10.0 - if sign == '<' { 0.35 } else { 0.0 });
             let packet = Arrived { time, entry, disposable: sign == 'b', loss: std::mem::take(&mut loss) };

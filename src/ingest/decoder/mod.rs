@@ -1,9 +1,12 @@
 //! Packets to sampled frames, on a thread of each connection's own.
 
+mod catch_up;
 mod chain;
 mod feeder;
 mod integrity;
 mod output;
 mod pacer;
+mod sleeper;
+mod thread;
 
-pub(super) use feeder::decode;
+pub(super) use thread::decode;

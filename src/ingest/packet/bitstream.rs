@@ -5,7 +5,7 @@ use memchr::memmem;
 
 /// Whether decoding can start at a picture.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Entry {
+pub enum EntryPoint {
     #[default]
     None,
     /// The picture is whole again after so many frames: a recovery point, or an I-frame that later ones may look past.
@@ -15,8 +15,8 @@ pub enum Entry {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Role {
-    pub entry: Entry,
+pub struct References {
+    pub entry: EntryPoint,
     /// No frame of the same temporal layer refers to it.
     pub disposable: bool,
     /// It belongs to a temporal layer above the base, whose frames may refer to disposable ones.
@@ -31,7 +31,7 @@ fn nal_units(unit: &[u8]) -> impl Iterator<Item = &[u8]> {
 }
 
 /// `None` if the Annex B access unit holds no slice.
-pub fn h264_role(unit: &[u8]) -> Option<Role> {
+pub fn h264_role(unit: &[u8]) -> Option<References> {
     let is_intra = |nal: &[u8]| {
         let mut header = Bits::new(&nal[1..]);
         header.unsigned().and(header.unsigned()).is_some_and(|slice_type| slice_type % 5 == 2)
@@ -40,11 +40,11 @@ pub fn h264_role(unit: &[u8]) -> Option<Role> {
     let mut units = nal_units(unit);
     while let Some(nal) = units.next() {
         match nal[0] & 0x1f {
-            5 => return Some(Role { entry: Entry::Keyframe, ..Role::default() }),
+            5 => return Some(References { entry: EntryPoint::Keyframe, ..References::default() }),
             1 | 2 => {
                 let all_intra = is_intra(nal) && units.filter(|nal| nal[0] & 0x1f == 1).all(is_intra);
                 let entry = gradual(recovery, all_intra);
-                return Some(Role { entry, disposable: nal[0] == 1 && !has_parameters, layered: false });
+                return Some(References { entry, disposable: nal[0] == 1 && !has_parameters, layered: false });
             }
             6 => recovery = recovery.or_else(|| recovery_point(&nal[1..])?.unsigned()),
             9 => {}
@@ -55,18 +55,18 @@ pub fn h264_role(unit: &[u8]) -> Option<Role> {
 }
 
 /// `None` if the Annex B access unit holds no slice.
-pub fn h265_role(unit: &[u8]) -> Option<Role> {
+pub fn h265_role(unit: &[u8]) -> Option<References> {
     let (mut recovery, mut has_parameters) = (None, false);
     for nal in nal_units(unit) {
         match nal[0] >> 1 & 0x3f {
-            16..=21 => return Some(Role { entry: Entry::Keyframe, ..Role::default() }),
+            16..=21 => return Some(References { entry: EntryPoint::Keyframe, ..References::default() }),
             kind @ 0..=9 => {
                 // The flag of the first slice, the number of the parameter set, and then the slice's type.
                 let mut header = Bits::new(&nal[2..]);
                 let is_intra = header.bit() == Some(1) && header.unsigned().and(header.unsigned()) == Some(2);
                 let layered = nal[1] & 7 > 1;
                 let disposable = kind == 0 && !layered && !has_parameters;
-                return Some(Role { entry: gradual(recovery, is_intra), disposable, layered });
+                return Some(References { entry: gradual(recovery, is_intra), disposable, layered });
             }
             // The count is signed, and odd codes are the positive ones.
             39 => recovery = recovery.or_else(|| recovery_point(&nal[2..])?.unsigned().map(|n| n % 2 * n.div_ceil(2))),
@@ -77,8 +77,8 @@ pub fn h265_role(unit: &[u8]) -> Option<Role> {
     None
 }
 
-fn gradual(recovery: Option<u32>, is_intra: bool) -> Entry {
-    recovery.or(is_intra.then_some(0)).map_or(Entry::None, |frames| Entry::Gradual { frames })
+fn gradual(recovery: Option<u32>, is_intra: bool) -> EntryPoint {
+    recovery.or(is_intra.then_some(0)).map_or(EntryPoint::None, |frames| EntryPoint::Gradual { frames })
 }
 
 /// The recovery point among the messages of an SEI unit.
@@ -174,11 +174,14 @@ mod tests {
         let h264 = |nals: &[&[u8]]| h264_role(&unit(nals)).unwrap().entry;
         // Another message comes first, and its zeros are escaped.
         let recovery_after_nine = &[0x06, 1, 3, 0, 0, 3, 1, 6, 2, 0x15, 0x10];
-        assert_eq!(h264(&[recovery_after_nine, P_SLICE]), Entry::Gradual { frames: 9 });
-        assert_eq!([h264(&[&[0x65, 0x88]]), h264(&[I_SLICE])], [Entry::Keyframe, Entry::Gradual { frames: 0 }]);
-        assert_eq!([h264(&[P_SLICE]), h264(&[I_SLICE, P_SLICE])], [Entry::None; 2]);
+        assert_eq!(h264(&[recovery_after_nine, P_SLICE]), EntryPoint::Gradual { frames: 9 });
+        assert_eq!(
+            [h264(&[&[0x65, 0x88]]), h264(&[I_SLICE])],
+            [EntryPoint::Keyframe, EntryPoint::Gradual { frames: 0 }]
+        );
+        assert_eq!([h264(&[P_SLICE]), h264(&[I_SLICE, P_SLICE])], [EntryPoint::None; 2]);
         let h265 = |nals: &[&[u8]]| h265_role(&unit(nals)).unwrap().entry;
-        assert_eq!(h265(&[&[0x4e, 1, 6, 1, 0x15], &[0x02, 1, 0xd0]]), Entry::Gradual { frames: 5 });
-        assert_eq!([h265(&[&[0x2a, 1]]), h265(&[&[0x02, 1, 0xd0]])], [Entry::Keyframe, Entry::None]);
+        assert_eq!(h265(&[&[0x4e, 1, 6, 1, 0x15], &[0x02, 1, 0xd0]]), EntryPoint::Gradual { frames: 5 });
+        assert_eq!([h265(&[&[0x2a, 1]]), h265(&[&[0x02, 1, 0xd0]])], [EntryPoint::Keyframe, EntryPoint::None]);
     }
 }

@@ -7,7 +7,7 @@ mod queue;
 mod ring;
 mod value;
 
-pub(super) use bitstream::Entry;
+pub(super) use bitstream::EntryPoint;
 pub(super) use parameter_sets::ParameterSets;
 pub(super) use queue::{Queue, Taken};
 pub(super) use value::{Loss, Packet};

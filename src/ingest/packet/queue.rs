@@ -1,8 +1,10 @@
 //! The ring, shared by the thread that receives and the one that decodes.
 
+use std::time::Duration;
+
 use parking_lot::{Condvar, Mutex};
 
-use super::ring::Ring;
+use super::ring::PacketRing;
 use super::value::Packet;
 
 /// A file is read this far ahead of the decoder.
@@ -18,11 +20,13 @@ pub enum Taken {
     /// The source has ended, and every packet has been taken.
     End,
     Closed,
+    /// No packet came in time.
+    Nothing,
 }
 
 #[derive(Default)]
 struct State {
-    ring: Ring,
+    ring: PacketRing,
     ended: bool,
     closed: bool,
 }
@@ -56,7 +60,11 @@ impl Queue {
         self.state.lock().ring.waiting().0 == 0
     }
 
-    pub fn take(&self) -> Taken {
+    pub fn rewind(&self, keyframe: &Packet) -> bool {
+        self.state.lock().ring.rewind(keyframe)
+    }
+
+    pub fn take(&self, patience: Duration) -> Taken {
         let mut state = self.state.lock();
         while !state.closed {
             if let Some((packet, overrun)) = state.ring.take() {
@@ -69,7 +77,9 @@ impl Queue {
             if state.ended {
                 return Taken::End;
             }
-            self.filled.wait(&mut state);
+            if self.filled.wait_for(&mut state, patience).timed_out() {
+                return Taken::Nothing;
+            }
         }
         Taken::Closed
     }

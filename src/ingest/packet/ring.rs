@@ -12,7 +12,7 @@ const LONGEST: Duration = Duration::from_secs(15);
 const MOST_PACKETS: usize = 4096;
 
 #[derive(Default)]
-pub struct Ring {
+pub struct PacketRing {
     packets: VecDeque<Packet>,
     /// How many of them the decoder has had. The first of these is a keyframe.
     taken: usize,
@@ -21,7 +21,7 @@ pub struct Ring {
     overrun: bool,
 }
 
-impl Ring {
+impl PacketRing {
     /// A stored source waits for the decoder, however long that takes, and so loses no packet here.
     pub fn push(&mut self, packet: Packet, is_stored: bool) {
         let newest = packet.arrival;
@@ -40,15 +40,25 @@ impl Ring {
 
     /// The next packet for the decoder, and whether it has missed some before that.
     pub fn take(&mut self) -> Option<(Packet, bool)> {
-        let packet = self.packets.get(self.taken)?.clone();
-        if packet.is_entry() {
-            self.discard(self.taken);
+        // The packets before a keyframe stay until now, so that the decoder can go back to them after seeing it.
+        if let Some(last) = self.taken.checked_sub(1).filter(|last| self.packets[*last].is_entry()) {
+            self.discard(last);
         }
+        let packet = self.packets.get(self.taken)?.clone();
         self.taken += 1;
         if !self.packets[0].is_entry() {
             self.discard(1);
         }
         Some((packet, std::mem::take(&mut self.overrun)))
+    }
+
+    /// Gives the packets after `keyframe` once more. Returns false if it is no longer held.
+    pub fn rewind(&mut self, keyframe: &Packet) -> bool {
+        let is_held = self.taken > 0 && self.packets[0].sample.as_ptr() == keyframe.sample.as_ptr();
+        if is_held {
+            self.taken = 1;
+        }
+        is_held
     }
 
     /// The number and bytes of the packets that the decoder has not had.
@@ -69,19 +79,22 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::ingest::packet::bitstream::{Entry, Role};
+    use crate::ingest::packet::bitstream::{EntryPoint, References};
     use crate::ingest::packet::value::Loss;
 
     fn packet(number: usize, is_keyframe: bool, bytes: usize, arrival: Instant) -> Packet {
         gstreamer::init().unwrap();
-        let role = Role { entry: if is_keyframe { Entry::Keyframe } else { Entry::None }, ..Role::default() };
+        let role = References {
+            entry: if is_keyframe { EntryPoint::Keyframe } else { EntryPoint::None },
+            ..References::default()
+        };
         let sample = gstreamer::Sample::builder().build();
         Packet { sample, codec: None, time: Some(number as f64), arrival, bytes, role, loss: Loss::None }
     }
 
     #[test]
     fn it_holds_the_packets_since_the_last_keyframe() {
-        let mut ring = Ring::default();
+        let mut ring = PacketRing::default();
         for number in 0..28 {
             ring.push(packet(number, number % 10 == 5, 100, Instant::now()), false);
             assert!(!ring.take().unwrap().1);
@@ -91,9 +104,19 @@ mod tests {
 
     #[test]
     fn a_file_loses_no_packet_to_a_slow_detector() {
-        let (mut ring, start) = (Ring::default(), Instant::now());
+        let (mut ring, start) = (PacketRing::default(), Instant::now());
         (0..5).for_each(|number| ring.push(packet(number, false, MOST_BYTES, start + LONGEST * number as u32), true));
         assert_eq!(std::iter::from_fn(|| ring.take()).filter(|(_, overrun)| !overrun).count(), 5);
+    }
+
+    #[test]
+    fn it_can_go_back_from_a_keyframe_to_the_one_before_and_no_further() {
+        let mut ring = PacketRing::default();
+        let packets: Vec<_> = (0..8).map(|number| packet(number, number % 3 == 0, 100, Instant::now())).collect();
+        packets.iter().for_each(|packet| ring.push(packet.clone(), false));
+        assert_eq!(std::iter::from_fn(|| ring.take()).take(7).count(), 7);
+        assert!(!ring.rewind(&packets[0]) && ring.rewind(&packets[3]));
+        assert_eq!(ring.take().unwrap().0.time, Some(4.0));
     }
 
     proptest! {
@@ -103,7 +126,7 @@ mod tests {
         fn it_stays_in_bounds_begins_at_a_keyframe_and_owns_up_to_every_gap(
             steps in prop::collection::vec((prop::bool::weighted(0.05), 0..3usize << 20, 0..2000u64, 0..3usize), 1..200),
         ) {
-            let (mut ring, mut now, mut expected) = (Ring::default(), Instant::now(), 0.0);
+            let (mut ring, mut now, mut expected) = (PacketRing::default(), Instant::now(), 0.0);
             for (number, (is_keyframe, bytes, pause, takes)) in steps.into_iter().enumerate() {
                 now += Duration::from_millis(pause);
                 ring.push(packet(number, is_keyframe, bytes, now), false);

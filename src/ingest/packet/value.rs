@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use gstreamer as gst;
 
-use super::bitstream::{self, Entry, Role};
+use super::bitstream::{self, EntryPoint, References};
 use super::jpeg;
 use super::parameter_sets::ParameterSets;
 use crate::ingest::Codec;
@@ -33,7 +33,7 @@ pub struct Packet {
     pub time: Option<f64>,
     pub arrival: Instant,
     pub bytes: usize,
-    pub role: Role,
+    pub role: References,
     pub loss: Loss,
 }
 
@@ -64,15 +64,18 @@ impl Packet {
                 if !jpeg::is_whole(&bytes) {
                     loss = Loss::Within;
                 }
-                Some(Role { entry: Entry::Keyframe, disposable: true, layered: false })
+                Some(References { entry: EntryPoint::Keyframe, disposable: true, layered: false })
             }
             None => {
                 let is_keyframe = !buffer.flags().contains(gst::BufferFlags::DELTA_UNIT);
-                Some(Role { entry: if is_keyframe { Entry::Keyframe } else { Entry::None }, ..Role::default() })
+                Some(References {
+                    entry: if is_keyframe { EntryPoint::Keyframe } else { EntryPoint::None },
+                    ..References::default()
+                })
             }
         };
         let (time, bytes) = (buffer.pts().map(gst::ClockTime::seconds_f64), buffer.size());
-        if !has_sets && role.is_some_and(|role| matches!(role.entry, Entry::Gradual { .. })) {
+        if !has_sets && role.is_some_and(|role| matches!(role.entry, EntryPoint::Gradual { .. })) {
             sample = sets.prepend(&sample);
         }
         Ok(role.map(|role| Self { sample, codec, time, arrival, bytes, role, loss }))
@@ -80,6 +83,6 @@ impl Packet {
 
     /// Whether decoding can start here.
     pub fn is_entry(&self) -> bool {
-        self.role.entry != Entry::None && self.loss != Loss::Within
+        self.role.entry != EntryPoint::None && self.loss != Loss::Within
     }
 }

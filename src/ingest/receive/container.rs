@@ -100,7 +100,7 @@ fn count_data(source: &gst::Pad, connection: Arc<Connection>) {
     let is_device = matches!(connection.settings.source, Source::V4l2(_));
     source.add_probe(gst::PadProbeType::BUFFER, move |_, probe| {
         let bytes = probe.buffer().filter(|_| !is_device).map_or(0, |buffer| buffer.size());
-        let counted = connection.note(|progress, now| progress.data(bytes, now));
+        let counted = connection.note(|liveness, now| liveness.data(bytes, now));
         pass_if(counted.map_err(|failure| connection.fail(failure)).is_ok())
     });
 }

@@ -1,12 +1,12 @@
 //! Picks the receiver for a source.
 
 use super::container::Container;
-use super::{Dialect, http, rtsp, source_elements};
+use super::{RtspDialect, http, rtsp, source_elements};
 use crate::ingest::watchdog::Watchdog;
 use crate::ingest::{Failure, Source};
 
 /// Gives the connection its packets, until the source ends or the watchdog says that it is over.
-pub fn receive(source: &Source, watchdog: &Watchdog, dialect: &mut Dialect) -> Result<(), Failure> {
+pub fn receive(source: &Source, watchdog: &Watchdog, dialect: &mut RtspDialect) -> Result<(), Failure> {
     let settings = &watchdog.connection.settings;
     let element = match source {
         Source::Rtsp(url) => return rtsp::receive(url, watchdog, dialect),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::http::{Splitter, recognise};
-use super::rtp::{Description, RtpStream};
+use super::rtp::{RtpStream, VideoDescription};
 use crate::ingest::connection::Connection;
 use crate::ingest::packet::{ParameterSets, bitstream, jpeg};
 use crate::ingest::size_limit::check_video_size;
@@ -41,7 +41,8 @@ pub fn read_as_everything(bytes: &[u8], settings: &SourceSettings) {
     }
 
     elements::init().expect("GStreamer starts");
-    let mut stream = RtpStream::new(Connection::new(settings.clone(), Arc::new(Deaf)), Description::default(), true);
+    let mut stream =
+        RtpStream::new(Connection::new(settings.clone(), Arc::new(Deaf)), VideoDescription::default(), true);
     let mut rest = bytes;
     while let Some((packet, after)) =
         rest.split_first().and_then(|(&length, rest)| rest.split_at_checked(length.into()))

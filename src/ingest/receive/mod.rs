@@ -10,4 +10,4 @@ mod source_elements;
 
 pub(super) use dispatch::receive;
 pub use fuzzing::read_as_everything;
-pub(super) use rtsp::Dialect;
+pub(super) use rtsp::RtspDialect;

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use serde_json::json;
 
-use super::report::{Limits, Report};
+use super::report::{Limits, ProbeReport};
 use crate::cli::output::print;
 use crate::config::{CameraConfig, Config};
 use crate::table::{columns, counted};
@@ -20,7 +20,7 @@ pub fn run(config: &Config, limits: Limits, as_json: bool) -> Result<()> {
     let mut lines = Vec::new();
     for group in cameras.chunks(AT_ONCE) {
         std::thread::scope(|scope| {
-            let start = |&(name, camera)| spawn_scoped(scope, move || Ok(Line::make(name, camera, limits)));
+            let start = |&(name, camera)| spawn_scoped(scope, move || Ok(CameraRow::make(name, camera, limits)));
             for thread in group.iter().map(start).collect::<Result<Vec<_>>>()? {
                 lines.push(join(thread)?);
             }
@@ -38,19 +38,19 @@ pub fn run(config: &Config, limits: Limits, as_json: bool) -> Result<()> {
     Ok(())
 }
 
-struct Line {
+struct CameraRow {
     json: serde_json::Value,
     cells: [String; 7],
 }
 
-impl Line {
+impl CameraRow {
     fn make(name: &Name, camera: &CameraConfig, limits: Limits) -> Self {
         let without_survey = |result: &str, advice: &str| [name, result, "", "", "", "", advice].map(str::to_owned);
         let Some(settings) = camera.ingest().filter(|_| camera.enabled) else {
             let why = if camera.enabled { "it has no `url`" } else { "it is disabled" };
             return Self { json: json!({"camera": name, "skipped": why}), cells: without_survey("skipped", why) };
         };
-        let report = Report::make(Some(name), camera, settings, limits);
+        let report = ProbeReport::make(Some(name), camera, settings, limits);
         let cells = match &report.outcome {
             Err(failure) => without_survey("FAILED", &failure.message),
             Ok(found) => {

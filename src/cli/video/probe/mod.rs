@@ -15,7 +15,7 @@ use crate::config::ConfigError;
 use crate::draw::Sheet;
 use crate::prepare::Resampler;
 use crate::types::{Frame, Rect, Span};
-use report::{Found, Limits, Report};
+use report::{Found, Limits, ProbeReport};
 
 #[derive(clap::Args)]
 pub struct ProbeArgs {
@@ -57,7 +57,7 @@ pub fn run(args: ProbeArgs) -> Result<()> {
     let (name, camera) = args.target.camera()?;
     let settings = camera.ingest().ok_or_else(|| ConfigError::usage("", "the camera has no `url`"))?;
     tracing::info!("probing {}", settings.source);
-    let report = Report::make(name.as_deref(), &camera, settings, limits).with_next_step();
+    let report = ProbeReport::make(name.as_deref(), &camera, settings, limits).with_next_step();
     if args.json {
         print(report.to_json())?;
     }

@@ -27,12 +27,12 @@ pub struct Found {
     pub block: String,
 }
 
-pub struct Report {
+pub struct ProbeReport {
     pub source: Source,
     pub outcome: Result<Found, Failure>,
 }
 
-impl Report {
+impl ProbeReport {
     pub fn make(name: Option<&str>, camera: &CameraConfig, settings: SourceSettings, limits: Limits) -> Self {
         let source = settings.source.clone();
         let outcome = survey::take(settings, limits.duration, limits.keyframe_wait).map(|(survey, frame)| {

@@ -11,14 +11,14 @@ use crate::types::Secret;
 
 const MOST_REQUESTS: usize = 12;
 
-pub(super) struct Client<'a> {
+pub(super) struct HttpClient<'a> {
     settings: &'a SourceSettings,
     http: reqwest::Client,
     /// The last challenge, once the camera has made one.
     challenge: Option<PasswordClient>,
 }
 
-impl<'a> Client<'a> {
+impl<'a> HttpClient<'a> {
     pub fn new(settings: &'a SourceSettings) -> anyhow::Result<Self> {
         let http = reqwest::Client::builder()
             .tls_backend_preconfigured(settings.tls_connector()?)

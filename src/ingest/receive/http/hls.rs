@@ -8,7 +8,7 @@ use gstreamer_app::AppSrc;
 use m3u8_rs::{KeyMethod, MediaPlaylist, MediaSegment, Playlist};
 use url::Url;
 
-use super::client::Client;
+use super::client::HttpClient;
 use crate::ingest::receive::container::Container;
 use crate::ingest::watchdog::Watchdog;
 use crate::ingest::{Cause, Failure};
@@ -26,7 +26,7 @@ pub(super) struct Segments {
 
 impl Segments {
     /// Of the best variant, if `url` lists several.
-    pub async fn fetch(client: &mut Client<'_>, mut url: Url) -> Result<Self, Failure> {
+    pub async fn fetch(client: &mut HttpClient<'_>, mut url: Url) -> Result<Self, Failure> {
         for _ in 0..2 {
             let (mut response, mut text) = (client.get(url).await?, Vec::new());
             while let Some(chunk) = response.chunk().await.ok().flatten().filter(|_| text.len() < LONGEST_PLAYLIST) {
@@ -53,7 +53,7 @@ impl Segments {
     }
 
     /// Plays a recording from its start, and a live stream from its newest segment.
-    pub async fn follow(mut self, client: &mut Client<'_>, watchdog: &Watchdog<'_>) -> Result<(), Failure> {
+    pub async fn follow(mut self, client: &mut HttpClient<'_>, watchdog: &Watchdog<'_>) -> Result<(), Failure> {
         let source = AppSrc::builder().build();
         let container = Container::open(source.upcast_ref(), watchdog)?;
         let passed_over = if self.list.end_list { 0 } else { self.list.segments.len().saturating_sub(1) };
@@ -91,7 +91,7 @@ impl Segments {
     async fn download(
         &self,
         uri: &str,
-        client: &mut Client<'_>,
+        client: &mut HttpClient<'_>,
         source: &AppSrc,
         container: &Container<'_>,
     ) -> Result<(), Failure> {

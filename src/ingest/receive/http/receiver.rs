@@ -8,13 +8,13 @@ use reqwest::Response;
 use reqwest::header::CONTENT_TYPE;
 use url::Url;
 
-use super::client::Client;
+use super::client::HttpClient;
 use super::content::{Content, recognise};
 use super::hls::Segments;
 use super::splitter::Splitter;
 use crate::ingest::connection::Connection;
+use crate::ingest::liveness::Awaited;
 use crate::ingest::packet::Loss;
-use crate::ingest::progress::Awaited;
 use crate::ingest::receive::container::Container;
 use crate::ingest::receive::source_elements;
 use crate::ingest::watchdog::{Watchdog, on_this_thread};
@@ -35,7 +35,7 @@ pub fn receive(url: &SecretUrl, watchdog: &Watchdog) -> Result<(), Failure> {
 }
 
 /// An answer whose first bytes have been read.
-struct Answer {
+struct OpenResponse {
     response: Response,
     start: Vec<u8>,
     content: Content,
@@ -45,11 +45,11 @@ struct Answer {
 /// Reads a stream to its end. For a file or an unusual playlist, it gives the element that will.
 async fn read(url: Url, watchdog: &Watchdog<'_>) -> Result<Option<gst::Element>, Failure> {
     let connection = watchdog.connection;
-    let mut client = Client::new(&connection.settings)?;
+    let mut client = HttpClient::new(&connection.settings)?;
     let response = client.get(url.clone()).await?;
-    connection.note(|progress, now| progress.awaits(Awaited::Video, now));
+    connection.note(|liveness, now| liveness.awaits(Awaited::Video, now));
     let is_finite = response.content_length().is_some_and(|length| length < LONGEST_FILE);
-    let answer = Answer::begin(response).await?;
+    let answer = OpenResponse::begin(response).await?;
     match answer.content {
         Content::Jpegs => {
             let started = Instant::now();
@@ -75,15 +75,15 @@ async fn read(url: Url, watchdog: &Watchdog<'_>) -> Result<Option<gst::Element>,
 }
 
 /// Asks again and again for a URL that gives one picture. A failed request counts only once `timeout` has passed.
-async fn poll(url: Url, mut client: Client<'_>, connection: &Connection) -> Result<(), Failure> {
+async fn poll(url: Url, mut client: HttpClient<'_>, connection: &Connection) -> Result<(), Failure> {
     let (started, mut time, mut failing_since) = (Instant::now(), Duration::ZERO, None);
     while let Some(fps) = connection.tell(|listener| listener.fps()) {
         // Each picture has the time that it was due, so that none shares a sampling interval with its neighbour.
         time = (time + Duration::from_secs_f64(1.0 / fps).max(SHORTEST_POLL)).max(started.elapsed());
-        connection.note(|progress, _| progress.rest_until(started + time));
+        connection.note(|liveness, _| liveness.rest_until(started + time));
         tokio::time::sleep_until((started + time).into()).await;
         let fetch = async {
-            match Answer::begin(client.get(url.clone()).await?).await? {
+            match OpenResponse::begin(client.get(url.clone()).await?).await? {
                 answer if answer.content == Content::Jpegs => answer.read_jpegs(connection, || time).await,
                 answer => Err(answer.not_video()),
             }
@@ -100,7 +100,7 @@ async fn poll(url: Url, mut client: Client<'_>, connection: &Connection) -> Resu
     Ok(())
 }
 
-impl Answer {
+impl OpenResponse {
     async fn begin(mut response: Response) -> Result<Self, Failure> {
         let content_type = response.headers().get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
         let (content_type, mut start) = (content_type.unwrap_or("no type").to_lowercase(), Vec::new());
@@ -125,7 +125,7 @@ impl Answer {
     /// Returns how many pictures came.
     async fn read_jpegs(mut self, connection: &Connection, time: impl Fn() -> Duration) -> Result<usize, Failure> {
         let suspicion = format!("it is sent as {}, and holds no whole JPEG; check the path", self.content_type);
-        connection.note(|progress, _| progress.suspect(suspicion));
+        connection.note(|liveness, _| liveness.suspect(suspicion));
         let (caps, mut splitter, mut count) = (gst::Caps::new_empty_simple("image/jpeg"), Splitter::default(), 0);
         let mut hand_over = |picture: Vec<u8>| {
             let mut buffer = gst::Buffer::from_mut_slice(picture);
@@ -136,7 +136,7 @@ impl Answer {
         let mut chunk = Some(std::mem::take(&mut self.start).into());
         while let Some(bytes) = chunk {
             let bytes: hyper::body::Bytes = bytes;
-            connection.note(|progress, now| progress.data(bytes.len(), now))?;
+            connection.note(|liveness, now| liveness.data(bytes.len(), now))?;
             splitter.push(&bytes);
             std::iter::from_fn(|| splitter.next_picture()).for_each(&mut hand_over);
             chunk = self.response.chunk().await.ok().flatten();

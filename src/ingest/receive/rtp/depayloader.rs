@@ -5,7 +5,7 @@ use std::sync::Arc;
 use gstreamer::{self as gst, prelude::*};
 use parking_lot::Mutex;
 
-use super::description::Format;
+use super::description::PayloadFormat;
 use super::framing::Framed;
 use super::header::Rtp;
 use crate::ingest::Codec;
@@ -25,7 +25,7 @@ pub struct Depayloader {
 
 impl Depayloader {
     /// `format` is the description of this codec, if the camera gave one.
-    pub fn new(codec: Codec, format: Option<&Format>) -> anyhow::Result<Self> {
+    pub fn new(codec: Codec, format: Option<&PayloadFormat>) -> anyhow::Result<Self> {
         let (encoding, element) = match codec {
             Codec::H264 => ("H264", "rtph264depay ! video/x-h264,stream-format=byte-stream,alignment=au"),
             Codec::H265 => ("H265", "rtph265depay ! video/x-h265,stream-format=byte-stream,alignment=au"),

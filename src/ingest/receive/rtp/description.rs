@@ -7,14 +7,14 @@ use crate::ingest::{Cause, Codec, Failure};
 
 /// One payload type.
 #[derive(Clone, Debug)]
-pub struct Format {
+pub struct PayloadFormat {
     pub payload_type: u8,
     pub encoding: String,
     /// With its clock rate and parameter sets.
     pub fields: gst::Structure,
 }
 
-impl Format {
+impl PayloadFormat {
     pub fn codec(&self) -> Option<Codec> {
         match self.encoding.as_str() {
             "H264" => Some(Codec::H264),
@@ -26,11 +26,11 @@ impl Format {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Description {
+pub struct VideoDescription {
     /// Its place among all streams, and among those of video.
     pub index: usize,
     pub video_index: usize,
-    pub formats: Vec<Format>,
+    pub formats: Vec<PayloadFormat>,
     pub control: Option<String>,
     /// It gives an SRTP key in the way that `rtspsrc` cannot use, or in the way that it can.
     pub has_crypto_key: bool,
@@ -38,7 +38,7 @@ pub struct Description {
     requires_srtp: bool,
 }
 
-impl Description {
+impl VideoDescription {
     /// Of the first video stream in a codec that can be decoded, or else of the first.
     pub fn read(sdp: &SDPMessageRef) -> Result<Self, Failure> {
         let videos = sdp.medias().enumerate().filter(|(_, media)| media.media() == Some("video"));
@@ -60,7 +60,7 @@ impl Description {
             let _ = media.attributes_to_caps(caps.make_mut());
             let fields = caps.structure(0)?.to_owned();
             let encoding = fields.get("encoding-name").ok().or((payload_type == 26).then_some("JPEG"))?;
-            Some(Format { payload_type, encoding: encoding.to_uppercase(), fields })
+            Some(PayloadFormat { payload_type, encoding: encoding.to_uppercase(), fields })
         };
         let has = |key: &str| media.attribute_val(key).or_else(|| sdp.attribute_val(key)).is_some();
         Self {
@@ -73,7 +73,7 @@ impl Description {
         }
     }
 
-    pub fn format(&self, payload_type: u8) -> Option<&Format> {
+    pub fn format(&self, payload_type: u8) -> Option<&PayloadFormat> {
         self.formats.iter().find(|format| format.payload_type == payload_type)
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use super::header::Rtp;
-use super::payload::{Part, parts};
+use super::payload::{PicturePart, parts};
 use crate::ingest::Codec;
 use crate::ingest::packet::Loss;
 
@@ -44,7 +44,7 @@ pub struct Framed {
 impl Framing {
     pub fn frame(&mut self, codec: Codec, packet: &Rtp, follows_gap: bool, is_reliable: bool) -> Framed {
         let [first, last] = parts(codec, &packet.payload);
-        let starts_picture = matches!(first, Part::Preamble { .. } | Part::FirstSlice);
+        let starts_picture = matches!(first, PicturePart::Preamble { .. } | PicturePart::FirstSlice);
         let step = self
             .previous
             .as_ref()
@@ -69,8 +69,9 @@ impl Framing {
             // It creeps up, so that it follows a camera that slows down at night.
             self.usual_step = Some(self.usual_step.map_or(step.abs(), |usual| step.abs().min(usual + usual / 64 + 1)));
         }
-        self.marks_slices |= self.previous.is_some() && follows_picture && !follows_gap && first == Part::LaterSlice;
-        let ends_picture = packet.marker && !self.marks_slices && !matches!(last, Part::Preamble { .. });
+        self.marks_slices |=
+            self.previous.is_some() && follows_picture && !follows_gap && first == PicturePart::LaterSlice;
+        let ends_picture = packet.marker && !self.marks_slices && !matches!(last, PicturePart::Preamble { .. });
         self.previous = Some(Previous { timestamp: packet.timestamp, ticks, ended_picture: ends_picture });
         Framed { ticks, ends_picture, follows_loss }
     }

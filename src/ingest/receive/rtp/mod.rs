@@ -8,5 +8,5 @@ mod order;
 mod payload;
 mod stream;
 
-pub(super) use description::Description;
+pub(super) use description::VideoDescription;
 pub(super) use stream::RtpStream;

@@ -15,14 +15,14 @@ const REMEMBERED: usize = 128;
 
 /// Tells packets apart even where a camera gives them all one number.
 #[derive(Clone, Copy, PartialEq)]
-struct Identity {
+struct Fingerprint {
     sequence: u16,
     timestamp: u32,
     length: usize,
     ending: Option<[u8; 8]>,
 }
 
-impl Identity {
+impl Fingerprint {
     fn of(packet: &Rtp) -> Self {
         let Rtp { sequence, timestamp, payload, .. } = packet;
         Self {
@@ -35,19 +35,19 @@ impl Identity {
 }
 
 #[derive(Default)]
-pub struct Order {
+pub struct Reorderer {
     /// The source and number of the packet that is due.
     due: Option<(u32, u16)>,
     /// In order, each with its arrival.
     held: VecDeque<(Rtp, Instant)>,
-    seen: VecDeque<Identity>,
+    seen: VecDeque<Fingerprint>,
     given_up: VecDeque<u16>,
 }
 
-impl Order {
+impl Reorderer {
     /// Calls `release` for each packet whose turn has come, with whether packets are missing before it.
     pub fn push(&mut self, packet: Rtp, now: Instant, mut release: impl FnMut(Rtp, bool)) {
-        let identity = Identity::of(&packet);
+        let identity = Fingerprint::of(&packet);
         let (source, due) = *self.due.get_or_insert((packet.source, packet.sequence));
         let ahead = packet.sequence.wrapping_sub(due);
         let is_new_numbering = packet.source != source || ahead > LONGEST_GAP;
@@ -98,7 +98,7 @@ mod tests {
 
     /// The numbers as they are released, negative after a loss. A packet arrives every 40 ms.
     fn released(numbers: &[u16], timestamp: impl Fn(usize, u16) -> u32) -> Vec<i32> {
-        let (mut order, start, mut released) = (Order::default(), Instant::now(), Vec::new());
+        let (mut order, start, mut released) = (Reorderer::default(), Instant::now(), Vec::new());
         for (index, &sequence) in numbers.iter().enumerate() {
             let timestamp = timestamp(index, sequence);
             let packet = Rtp { marker: true, payload_type: 96, sequence, timestamp, source: 1, payload: vec![1] };

@@ -30,7 +30,7 @@ pub fn without_start_code(payload: &[u8]) -> &[u8] {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Part {
+pub enum PicturePart {
     /// Parameter sets, or other units that come before a picture's slices.
     Preamble {
         has_parameters: bool,
@@ -42,12 +42,12 @@ pub enum Part {
 }
 
 /// What it begins with and what it ends with. They differ only in a packet of several units.
-pub fn parts(codec: Codec, payload: &[u8]) -> [Part; 2] {
+pub fn parts(codec: Codec, payload: &[u8]) -> [PicturePart; 2] {
     let (header_length, kind) = match (codec, payload) {
-        (Codec::Mjpeg, [_, 0, 0, 0, ..]) => return [Part::FirstSlice; 2],
+        (Codec::Mjpeg, [_, 0, 0, 0, ..]) => return [PicturePart::FirstSlice; 2],
         (Codec::H264, [first, ..]) => (1, first & 0x1f),
         (Codec::H265, [first, _, ..]) => (2, first >> 1 & 0x3f),
-        _ => return [Part::Other; 2],
+        _ => return [PicturePart::Other; 2],
     };
     let body = &payload[header_length..];
     match (codec, kind, body) {
@@ -56,7 +56,7 @@ pub fn parts(codec: Codec, payload: &[u8]) -> [Part; 2] {
                 let kind = if codec == Codec::H264 { unit[0] & 0x1f } else { unit[0] >> 1 & 0x3f };
                 part(codec, kind, &unit[header_length..])
             });
-            let first = units.next().unwrap_or(Part::Other);
+            let first = units.next().unwrap_or(PicturePart::Other);
             [first, units.last().unwrap_or(first)]
         }
         (Codec::H264, 28, [header @ 0x80..=0xff, body @ ..]) => [part(codec, header & 0x1f, body); 2],
@@ -65,13 +65,13 @@ pub fn parts(codec: Codec, payload: &[u8]) -> [Part; 2] {
     }
 }
 
-fn part(codec: Codec, kind: u8, body: &[u8]) -> Part {
+fn part(codec: Codec, kind: u8, body: &[u8]) -> PicturePart {
     match (codec, kind, body) {
-        (Codec::H264, 1 | 5, [0x80..=0xff, ..]) | (Codec::H265, 0..=21, [0x80..=0xff, ..]) => Part::FirstSlice,
-        (Codec::H264, 1 | 5, _) | (Codec::H265, 0..=21, _) => Part::LaterSlice,
-        (Codec::H264, 7 | 8, _) | (Codec::H265, 32..=34, _) => Part::Preamble { has_parameters: true },
-        (Codec::H264, 6 | 9, _) | (Codec::H265, 35 | 39, _) => Part::Preamble { has_parameters: false },
-        _ => Part::Other,
+        (Codec::H264, 1 | 5, [0x80..=0xff, ..]) | (Codec::H265, 0..=21, [0x80..=0xff, ..]) => PicturePart::FirstSlice,
+        (Codec::H264, 1 | 5, _) | (Codec::H265, 0..=21, _) => PicturePart::LaterSlice,
+        (Codec::H264, 7 | 8, _) | (Codec::H265, 32..=34, _) => PicturePart::Preamble { has_parameters: true },
+        (Codec::H264, 6 | 9, _) | (Codec::H265, 35 | 39, _) => PicturePart::Preamble { has_parameters: false },
+        _ => PicturePart::Other,
     }
 }
 
@@ -105,9 +105,9 @@ mod tests {
 
     #[test]
     fn a_packet_of_several_units_has_a_first_and_a_last() {
-        let sets = Part::Preamble { has_parameters: true };
-        assert_eq!(parts(Codec::H264, &[0x78, 0, 2, 0x67, 0x42, 0, 2, 0x65, 0x88]), [sets, Part::FirstSlice]);
-        assert_eq!(parts(Codec::H264, &[0x7c, 0x85, 0x08]), [Part::LaterSlice; 2]);
-        assert_eq!(parts(Codec::H265, &[0x62, 0x01, 0x13, 0xaf]), [Part::Other; 2]);
+        let sets = PicturePart::Preamble { has_parameters: true };
+        assert_eq!(parts(Codec::H264, &[0x78, 0, 2, 0x67, 0x42, 0, 2, 0x65, 0x88]), [sets, PicturePart::FirstSlice]);
+        assert_eq!(parts(Codec::H264, &[0x7c, 0x85, 0x08]), [PicturePart::LaterSlice; 2]);
+        assert_eq!(parts(Codec::H265, &[0x62, 0x01, 0x13, 0xaf]), [PicturePart::Other; 2]);
     }
 }

@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::depayloader::Depayloader;
-use super::description::{Description, Format};
+use super::description::{PayloadFormat, VideoDescription};
 use super::framing::Framing;
 use super::header::Rtp;
-use super::order::Order;
-use super::payload::{Part, fits, parts, sniff, without_start_code};
+use super::order::Reorderer;
+use super::payload::{PicturePart, fits, parts, sniff, without_start_code};
 use crate::ingest::connection::Connection;
 use crate::ingest::packet::Loss;
 use crate::ingest::{Cause, Codec, Failure};
@@ -20,10 +20,10 @@ const ENOUGH_TO_JUDGE: u32 = 32;
 
 pub struct RtpStream {
     connection: Arc<Connection>,
-    description: Description,
+    description: VideoDescription,
     /// It comes over TCP.
     is_reliable: bool,
-    order: Order,
+    order: Reorderer,
     framing: Framing,
     /// The payload type that is being read, and what reads it.
     chosen: Option<(u8, Depayloader)>,
@@ -37,12 +37,12 @@ pub struct RtpStream {
 }
 
 impl RtpStream {
-    pub fn new(connection: Arc<Connection>, description: Description, is_reliable: bool) -> Self {
+    pub fn new(connection: Arc<Connection>, description: VideoDescription, is_reliable: bool) -> Self {
         Self {
             connection,
             description,
             is_reliable,
-            order: Order::default(),
+            order: Reorderer::default(),
             framing: Framing::default(),
             chosen: None,
             rival: None,
@@ -55,7 +55,7 @@ impl RtpStream {
     }
 
     pub fn push(&mut self, bytes: &[u8]) -> Result<(), Failure> {
-        self.connection.note(|progress, now| progress.data(bytes.len(), now))?;
+        self.connection.note(|liveness, now| liveness.data(bytes.len(), now))?;
         let Some(packet) = Rtp::parse(bytes) else { return Ok(()) };
         if self.framing.miscounts() {
             return self.read(packet, false);
@@ -94,7 +94,7 @@ impl RtpStream {
     /// Follows the packets where they disagree with the description.
     fn choose(&mut self, packet: &Rtp) -> anyhow::Result<()> {
         let described = self.description.format(packet.payload_type);
-        let described_codec = described.and_then(Format::codec);
+        let described_codec = described.and_then(PayloadFormat::codec);
         let Some(codec) = sniff(&packet.payload).or(described_codec.filter(|_| self.chosen.is_none())) else {
             return Ok(());
         };
@@ -133,7 +133,8 @@ impl RtpStream {
         self.packets += 1;
         if let Some((_, codec)) = chosen.filter(|(_, codec)| fits(*codec, &packet.payload)) {
             self.fitting_packets += 1;
-            self.has_parameters |= parts(codec, &packet.payload).contains(&Part::Preamble { has_parameters: true });
+            self.has_parameters |=
+                parts(codec, &packet.payload).contains(&PicturePart::Preamble { has_parameters: true });
         }
         let fitting = chosen.filter(|_| self.fitting_packets * 2 >= self.packets);
         // A codec that we lack was described, and the packets do not speak for any other.
@@ -153,7 +154,7 @@ impl RtpStream {
             }
             None => self.not_video(packet.payload_type).message,
         };
-        self.connection.note(|progress, _| progress.suspect(suspicion));
+        self.connection.note(|liveness, _| liveness.suspect(suspicion));
         Ok(fitting.is_some())
     }
 

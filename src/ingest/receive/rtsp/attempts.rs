@@ -2,13 +2,13 @@
 
 use std::time::Instant;
 
-use super::dialect::{Dialect, Ending, Way, ways};
+use super::dialect::{RtspDialect, SessionEnd, Way, ways};
 use super::{retina_client, rtspsrc_client};
 use crate::ingest::watchdog::Watchdog;
 use crate::ingest::{Cause, Failure};
 use crate::types::SecretUrl;
 
-pub fn receive(url: &SecretUrl, watchdog: &Watchdog, dialect: &mut Dialect) -> Result<(), Failure> {
+pub fn receive(url: &SecretUrl, watchdog: &Watchdog, dialect: &mut RtspDialect) -> Result<(), Failure> {
     let (connection, settings) = (watchdog.connection, &watchdog.connection.settings);
     let ways = ways(settings.rtsp_transport(), settings.is_encrypted(), url.expose().query().is_some());
     let (mut place, mut first_refusal) = (dialect.first, None);
@@ -19,11 +19,12 @@ pub fn receive(url: &SecretUrl, watchdog: &Watchdog, dialect: &mut Dialect) -> R
             Way::Rtspsrc { protocols, query } => rtspsrc_client::receive(url, protocols, query, watchdog),
         };
         let (refusal, skipped) = match outcome {
-            Err(Ending::Misunderstood(failure)) if !watchdog.has_ended() => (failure, 0),
-            Err(Ending::TcpRefused(failure)) if !watchdog.has_ended() => (failure, 1),
+            Err(SessionEnd::Misunderstood(failure)) if !watchdog.has_ended() => (failure, 0),
+            Err(SessionEnd::TcpRefused(failure)) if !watchdog.has_ended() => (failure, 1),
             ended => {
-                let outcome =
-                    ended.map_err(|(Ending::Failed(why) | Ending::Misunderstood(why) | Ending::TcpRefused(why))| why);
+                let outcome = ended.map_err(
+                    |(SessionEnd::Failed(why) | SessionEnd::Misunderstood(why) | SessionEnd::TcpRefused(why))| why,
+                );
                 let failure = connection.failure().or(outcome.clone().err());
                 let played = (connection.facts().frames > frames_before).then(|| started.elapsed());
                 dialect.learn(&ways, place, played, failure.map_or(Cause::Closed, |failure| failure.cause));
@@ -37,6 +38,6 @@ pub fn receive(url: &SecretUrl, watchdog: &Watchdog, dialect: &mut Dialect) -> R
         }
         place += 1 + skipped;
     }
-    *dialect = Dialect::default();
+    *dialect = RtspDialect::default();
     Err(first_refusal.unwrap_or_else(Failure::closed))
 }

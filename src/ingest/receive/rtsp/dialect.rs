@@ -9,7 +9,7 @@ const SESSION_TIMEOUTS: std::ops::Range<Duration> = Duration::from_secs(4)..Dura
 
 /// Where a URL's query goes in SETUP. Servers disagree.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Query {
+pub(super) enum QueryPlace {
     /// `/path?query/track`, as FFmpeg sends it.
     BeforeTrack,
     /// `/path/track?query`
@@ -21,19 +21,19 @@ pub(super) enum Query {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Way {
     Retina,
-    Rtspsrc { protocols: &'static str, query: Query },
+    Rtspsrc { protocols: &'static str, query: QueryPlace },
 }
 
 /// Why a session ended.
 #[derive(Debug)]
-pub(super) enum Ending {
+pub(super) enum SessionEnd {
     Failed(Failure),
     /// Another way may work.
     Misunderstood(Failure),
     TcpRefused(Failure),
 }
 
-impl<T: Into<Failure>> From<T> for Ending {
+impl<T: Into<Failure>> From<T> for SessionEnd {
     fn from(failure: T) -> Self {
         Self::Failed(failure.into())
     }
@@ -45,8 +45,11 @@ pub(super) fn ways(transport: Transport, is_encrypted: bool, has_query: bool) ->
         Transport::Udp => &["udp+tcp"],
         Transport::Http => &["tcp+http"],
     };
-    let queries: &[_] =
-        if has_query { &[Query::BeforeTrack, Query::AfterTrack, Query::Untouched] } else { &[Query::Untouched] };
+    let queries: &[_] = if has_query {
+        &[QueryPlace::BeforeTrack, QueryPlace::AfterTrack, QueryPlace::Untouched]
+    } else {
+        &[QueryPlace::Untouched]
+    };
     let retina = (transport == Transport::Tcp && !is_encrypted).then_some(Way::Retina);
     let rtspsrc =
         queries.iter().flat_map(|&query| protocols.iter().map(move |protocols| Way::Rtspsrc { protocols, query }));
@@ -55,14 +58,14 @@ pub(super) fn ways(transport: Transport, is_encrypted: bool, has_query: bool) ->
 
 /// What earlier connections have shown of one camera.
 #[derive(Debug, Default)]
-pub struct Dialect {
+pub struct RtspDialect {
     /// The place of the way to begin with.
     pub(super) first: usize,
     has_worked: bool,
     short_sessions: u32,
 }
 
-impl Dialect {
+impl RtspDialect {
     /// A session in the way at `place` has ended for `cause`. `played` is how long it gave video, if it gave any.
     pub(super) fn learn(&mut self, ways: &[Way], place: usize, played: Option<Duration>, cause: Cause) {
         let is_short = played.is_some_and(|length| SESSION_TIMEOUTS.contains(&length));
@@ -86,7 +89,7 @@ mod tests {
 
     /// Where each connection begins, after sessions that played for so many seconds and ended so.
     fn firsts(sessions: &[(Option<u64>, Cause)]) -> Vec<usize> {
-        let (mut dialect, ways) = (Dialect::default(), ways(Transport::Tcp, false, false));
+        let (mut dialect, ways) = (RtspDialect::default(), ways(Transport::Tcp, false, false));
         let learn = |&(seconds, cause): &(Option<u64>, Cause)| {
             dialect.learn(&ways, dialect.first, seconds.map(Duration::from_secs), cause);
             dialect.first

@@ -9,4 +9,4 @@ mod retina_client;
 mod rtspsrc_client;
 
 pub(super) use attempts::receive;
-pub(in crate::ingest) use dialect::Dialect;
+pub(in crate::ingest) use dialect::RtspDialect;

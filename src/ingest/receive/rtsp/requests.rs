@@ -6,14 +6,14 @@ use std::marker::PhantomData;
 use gstreamer::glib::{self, translate::ToGlibPtr};
 use gstreamer_rtsp_server::gst_rtsp::ffi;
 
-use super::dialect::Query;
+use super::dialect::QueryPlace;
 
-pub(super) struct Request<'a> {
+pub(super) struct OutgoingRequest<'a> {
     message: *mut ffi::GstRTSPMessage,
     argument: PhantomData<&'a glib::Value>,
 }
 
-impl<'a> Request<'a> {
+impl<'a> OutgoingRequest<'a> {
     /// From the argument of the `before-send` signal, whose handlers may change the message.
     pub fn of(argument: &'a glib::Value) -> Option<Self> {
         (argument.type_().name() == "GstRTSPMessage").then_some(())?;
@@ -52,13 +52,13 @@ impl<'a> Request<'a> {
 }
 
 /// The URI for SETUP, if it is to differ from the one `proposed`. `described` is the one that DESCRIBE asked for.
-pub(super) fn setup_uri(proposed: &str, described: &str, control: Option<&str>, form: Query) -> Option<String> {
+pub(super) fn setup_uri(proposed: &str, described: &str, control: Option<&str>, form: QueryPlace) -> Option<String> {
     let (path, query) = described.split_once('?')?;
     let track = control.filter(|control| !control.contains("://") && *control != "*");
     match (form, track) {
-        (Query::BeforeTrack, Some(track)) => Some(format!("{described}/{track}")),
-        (Query::AfterTrack, Some(track)) => Some(format!("{}/{track}?{query}", path.trim_end_matches('/'))),
-        (Query::AfterTrack, None) if !proposed.contains('?') => Some(format!("{proposed}?{query}")),
+        (QueryPlace::BeforeTrack, Some(track)) => Some(format!("{described}/{track}")),
+        (QueryPlace::AfterTrack, Some(track)) => Some(format!("{}/{track}?{query}", path.trim_end_matches('/'))),
+        (QueryPlace::AfterTrack, None) if !proposed.contains('?') => Some(format!("{proposed}?{query}")),
         _ => None,
     }
 }

@@ -10,10 +10,10 @@ use retina::client::{
     SetupOptions, UnassignedChannelDataPolicy, UnknownRtcpSsrcPolicy,
 };
 
-use super::dialect::Ending;
+use super::dialect::SessionEnd;
 use crate::ingest::connection::Connection;
-use crate::ingest::progress::Awaited;
-use crate::ingest::receive::rtp::{Description, RtpStream};
+use crate::ingest::liveness::Awaited;
+use crate::ingest::receive::rtp::{RtpStream, VideoDescription};
 use crate::ingest::settings::USER_AGENT;
 use crate::ingest::watchdog::{Watchdog, on_this_thread};
 use crate::ingest::{Cause, Failure};
@@ -24,7 +24,7 @@ const TEARDOWN_WAIT: Duration = Duration::from_secs(1);
 /// The longest that `retina` waits between keep-alives.
 const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(30);
 
-pub(super) fn receive(url: &SecretUrl, watchdog: &Watchdog) -> Result<(), Ending> {
+pub(super) fn receive(url: &SecretUrl, watchdog: &Watchdog) -> Result<(), SessionEnd> {
     on_this_thread(async {
         let group = Arc::new(SessionGroup::default());
         let outcome = watchdog.run(play(url, watchdog.connection, group.clone())).await;
@@ -36,8 +36,8 @@ pub(super) fn receive(url: &SecretUrl, watchdog: &Watchdog) -> Result<(), Ending
     })?
 }
 
-async fn play(url: &SecretUrl, connection: &Arc<Connection>, group: Arc<SessionGroup>) -> Result<(), Ending> {
-    let awaits = |awaited| connection.note(|progress, now| progress.awaits(awaited, now));
+async fn play(url: &SecretUrl, connection: &Arc<Connection>, group: Arc<SessionGroup>) -> Result<(), SessionEnd> {
+    let awaits = |awaited| connection.note(|liveness, now| liveness.awaits(awaited, now));
     let login = connection.settings.credentials();
     // `retina` panics on a header that is not plain ASCII.
     if login.as_ref().is_some_and(|(user, _)| !user.bytes().all(|byte| (b' '..=b'~').contains(&byte))) {
@@ -57,7 +57,7 @@ async fn play(url: &SecretUrl, connection: &Arc<Connection>, group: Arc<SessionG
             _ => misunderstood(error),
         })?;
     let sdp = SDPMessage::parse_buffer(session.sdp()).map_err(misunderstood)?;
-    let description = Description::read(&sdp)?;
+    let description = VideoDescription::read(&sdp)?;
     let videos: Vec<_> =
         (0..session.streams().len()).filter(|&index| session.streams()[index].media() == "video").collect();
     // It leaves out the streams whose description it finds wrong.
@@ -69,9 +69,9 @@ async fn play(url: &SecretUrl, connection: &Arc<Connection>, group: Arc<SessionG
     awaits(Awaited::Answer("SETUP"));
     session.setup(videos[description.video_index], SetupOptions::default()).await.map_err(|error| {
         match error.status_code() {
-            Some(461) => Ending::TcpRefused(Failure::of_status(461, "SETUP")),
+            Some(461) => SessionEnd::TcpRefused(Failure::of_status(461, "SETUP")),
             Some(status @ (453 | 503)) => Failure::of_status(status, "SETUP").into(),
-            Some(status @ 400..) => Ending::Misunderstood(Failure::of_status(status, "SETUP")),
+            Some(status @ 400..) => SessionEnd::Misunderstood(Failure::of_status(status, "SETUP")),
             _ => misunderstood(error),
         }
     })?;
@@ -110,6 +110,6 @@ fn is_hang_up(error: &str) -> bool {
     (is_of_socket && !error.contains("keepalive")) || error.contains("Incomplete RTSP message at EOF")
 }
 
-fn misunderstood(error: impl std::fmt::Display) -> Ending {
-    Ending::Misunderstood(Failure::new(Cause::Other, error.to_string().lines().next().unwrap_or_default()))
+fn misunderstood(error: impl std::fmt::Display) -> SessionEnd {
+    SessionEnd::Misunderstood(Failure::new(Cause::Other, error.to_string().lines().next().unwrap_or_default()))
 }

@@ -9,12 +9,12 @@ use gstreamer::{self as gst, glib, prelude::*};
 use parking_lot::Mutex;
 
 use super::certificates;
-use super::dialect::{Ending, Query};
-use super::requests::{Request, setup_uri};
+use super::dialect::{QueryPlace, SessionEnd};
+use super::requests::{OutgoingRequest, setup_uri};
 use crate::ingest::connection::Connection;
 use crate::ingest::elements::{self, pass_if};
-use crate::ingest::progress::Awaited;
-use crate::ingest::receive::rtp::{Description, RtpStream};
+use crate::ingest::liveness::Awaited;
+use crate::ingest::receive::rtp::{RtpStream, VideoDescription};
 use crate::ingest::settings::USER_AGENT;
 use crate::ingest::watchdog::{TICK, Watchdog};
 use crate::ingest::{Cause, Failure};
@@ -29,31 +29,31 @@ struct State {
     described_uri: String,
     /// The host that the camera has redirected to, if it is not the one in `url`.
     other_host: Option<String>,
-    description: Description,
+    description: VideoDescription,
     stream: Option<RtpStream>,
     /// The last one, and when it was sent.
     keep_alive: Option<(gst::Promise, Instant)>,
     keep_alive_answered: bool,
 }
 
-struct Session {
+struct RtspsrcSession {
     connection: Arc<Connection>,
     source: glib::WeakRef<gst::Element>,
     protocols: &'static str,
-    query: Query,
+    query: QueryPlace,
     state: Mutex<State>,
 }
 
 pub(super) fn receive(
     url: &SecretUrl,
     protocols: &'static str,
-    query: Query,
+    query: QueryPlace,
     watchdog: &Watchdog,
-) -> Result<(), Ending> {
+) -> Result<(), SessionEnd> {
     let source = source(url, protocols, watchdog.connection)?;
     let connection = watchdog.connection.clone();
     let session =
-        Arc::new(Session { connection, source: source.downgrade(), protocols, query, state: Mutex::default() });
+        Arc::new(RtspsrcSession { connection, source: source.downgrade(), protocols, query, state: Mutex::default() });
     session.listen(&source);
     let pipeline = gst::Pipeline::new();
     pipeline.add(&source).map_err(anyhow::Error::from)?;
@@ -95,18 +95,18 @@ fn source(url: &SecretUrl, protocols: &str, connection: &Arc<Connection>) -> any
     Ok(source)
 }
 
-impl Session {
+impl RtspsrcSession {
     fn listen(self: &Arc<Self>, source: &gst::Element) {
         let session = self.clone();
         source.connect("before-send", false, move |values| {
-            if let Some(request) = Request::of(&values[1]) {
+            if let Some(request) = OutgoingRequest::of(&values[1]) {
                 session.before_send(request);
             }
             Some(true.to_value())
         });
         let session = self.clone();
         source.connect("on-sdp", false, move |values| {
-            match Description::read(values[1].get::<&gstreamer_sdp::SDPMessage>().ok()?) {
+            match VideoDescription::read(values[1].get::<&gstreamer_sdp::SDPMessage>().ok()?) {
                 Ok(description) => session.state.lock().description = description,
                 Err(failure) => session.connection.fail(failure),
             }
@@ -128,7 +128,7 @@ impl Session {
 
     /// `rtspsrc` repeats a refused login eight times, which locks many cameras, and takes the password along to any
     /// host. It gives up when it has no password, so it is given one only for a request's first try at our host.
-    fn before_send(&self, mut request: Request) {
+    fn before_send(&self, mut request: OutgoingRequest) {
         let (mut state, settings) = (self.state.lock(), &self.connection.settings);
         let Some(step) = request.handshake_step().filter(|_| state.stream.is_none()) else { return };
         let is_repeat = state.last_request.replace(step) == Some(step);
@@ -149,7 +149,7 @@ impl Session {
         if let Some(source) = self.source.upgrade() {
             source.set_property("user-pw", password.as_ref().map(|(_, password)| password.expose()));
         }
-        self.connection.note(|progress, now| progress.awaits(Awaited::Answer(step), now));
+        self.connection.note(|liveness, now| liveness.awaits(Awaited::Answer(step), now));
     }
 
     /// Takes the packets that go into `element`, if it is the RTP session. They have been decrypted by then.
@@ -205,16 +205,16 @@ impl Session {
     }
 
     /// How the session has ended, if this message ends it.
-    fn outcome(&self, message: &gst::Message) -> Option<Result<(), Ending>> {
+    fn outcome(&self, message: &gst::Message) -> Option<Result<(), SessionEnd>> {
         let state = self.state.lock();
         let failure = match message.view() {
             gst::MessageView::Application(_) => return Some(Ok(())),
             // A camera may refuse the keep-alive and play on.
             gst::MessageView::Error(_) if state.stream.is_some() && !self.has_lost_connection(message) => return None,
             gst::MessageView::Error(error) => Failure::from_bus(error, state.last_request.unwrap_or("OPTIONS")),
-            gst::MessageView::Progress(progress) if state.stream.is_none() && state.last_request == Some("PLAY") => {
-                if let (gst::ProgressType::Complete, "request", _) = progress.get() {
-                    self.connection.note(|progress, now| progress.awaits(Awaited::Video, now));
+            gst::MessageView::Progress(step) if state.stream.is_none() && state.last_request == Some("PLAY") => {
+                if let (gst::ProgressType::Complete, "request", _) = step.get() {
+                    self.connection.note(|liveness, now| liveness.awaits(Awaited::Video, now));
                 }
                 return None;
             }
@@ -222,8 +222,8 @@ impl Session {
         };
         Some(Err(match (&state.other_host, failure.cause, state.last_request) {
             (Some(host), Cause::Unauthorized, _) => Failure::login_elsewhere(host).into(),
-            (_, Cause::UnsupportedCodec, Some("SETUP")) => Ending::Misunderstood(Failure::of_status(461, "SETUP")),
-            (_, _, Some("SETUP")) => Ending::Misunderstood(failure),
+            (_, Cause::UnsupportedCodec, Some("SETUP")) => SessionEnd::Misunderstood(Failure::of_status(461, "SETUP")),
+            (_, _, Some("SETUP")) => SessionEnd::Misunderstood(failure),
             _ => failure.into(),
         }))
     }

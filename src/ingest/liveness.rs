@@ -39,7 +39,7 @@ struct Fruitless {
     damaged: u64,
 }
 
-pub(super) struct Progress {
+pub(super) struct Liveness {
     awaited: Awaited,
     awaited_since: Instant,
     steps: u32,
@@ -52,7 +52,7 @@ pub(super) struct Progress {
     suspicion: String,
 }
 
-impl Progress {
+impl Liveness {
     pub fn new(now: Instant) -> Self {
         Self {
             awaited: Awaited::Answer("the request"),
@@ -192,20 +192,20 @@ mod tests {
     /// is, which is then damaged (`x`), decoded with no picture (`d`) or passed over (`p`).
     fn after(end: u64, step: usize, events: &str) -> [Option<Cause>; 2] {
         let start = Instant::now();
-        let mut progress = Progress::new(start);
+        let mut liveness = Liveness::new(start);
         for now in (0..=end).step_by(step).map(|second| start + Duration::from_secs(second)) {
-            progress.data(1000, now).unwrap();
+            liveness.data(1000, now).unwrap();
             for event in events.chars() {
                 match event {
-                    'f' | 'k' => progress.packet(event == 'k', now),
-                    'x' => progress.damaged(),
-                    'd' => progress.fed(),
-                    _ => progress.passed_over(),
+                    'f' | 'k' => liveness.packet(event == 'k', now),
+                    'x' => liveness.damaged(),
+                    'd' => liveness.fed(),
+                    _ => liveness.passed_over(),
                 }
             }
         }
         let now = start + Duration::from_secs(end);
-        [progress.obstacle(now), progress.failure(TIMEOUT, now)].map(|found| found.map(|failure| failure.cause))
+        [liveness.obstacle(now), liveness.failure(TIMEOUT, now)].map(|found| found.map(|failure| failure.cause))
     }
 
     #[test]
@@ -229,12 +229,12 @@ mod tests {
     fn each_step_of_a_handshake_has_the_whole_timeout() {
         let start = Instant::now();
         let at = |seconds| start + Duration::from_secs(seconds);
-        let mut progress = Progress::new(start);
-        progress.awaits(Awaited::Answer("SETUP"), at(5));
-        assert_eq!(progress.failure(TIMEOUT, at(10)), None);
-        assert!(progress.failure(TIMEOUT, at(12)).unwrap().message.contains("no answer to SETUP in 6 s"));
-        progress.data(1, at(12)).unwrap();
-        assert_eq!(progress.failure(TIMEOUT, at(19)).unwrap().cause, Cause::Stalled);
-        assert_eq!(progress.data(MOST_UNPARSED_BYTES, at(19)).unwrap_err().cause, Cause::Unreadable);
+        let mut liveness = Liveness::new(start);
+        liveness.awaits(Awaited::Answer("SETUP"), at(5));
+        assert_eq!(liveness.failure(TIMEOUT, at(10)), None);
+        assert!(liveness.failure(TIMEOUT, at(12)).unwrap().message.contains("no answer to SETUP in 6 s"));
+        liveness.data(1, at(12)).unwrap();
+        assert_eq!(liveness.failure(TIMEOUT, at(19)).unwrap().cause, Cause::Stalled);
+        assert_eq!(liveness.data(MOST_UNPARSED_BYTES, at(19)).unwrap_err().cause, Cause::Unreadable);
     }
 }

@@ -1,0 +1,43 @@
+//! The decoder's thread: takes packets from the ring until there are no more.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use parking_lot::Mutex;
+
+use super::feeder::Feeder;
+use super::output::DecoderOutput;
+use super::sleeper::Sleeper;
+use crate::ingest::Failure;
+use crate::ingest::connection::Connection;
+use crate::ingest::packet::Taken;
+use crate::ingest::sampler::Sampler;
+
+/// A sleeping camera that falls silent for this long wakes, since its last frames may show why.
+const SILENCE: Duration = Duration::from_millis(2500);
+
+/// Runs until the connection's packets end or it is closed.
+pub fn decode(connection: &Arc<Connection>, sampler: &Arc<Mutex<Sampler>>) -> Result<(), Failure> {
+    let output = DecoderOutput::new(connection.clone(), sampler.clone());
+    let mut current: Option<Sleeper> = None;
+    loop {
+        match (connection.packets.take(SILENCE), &mut current) {
+            (Taken::Packet { packet, overrun }, _) => {
+                let format =
+                    packet.sample.caps().and_then(|caps| caps.structure(0)).context("a packet has no format")?;
+                let sleeper = match current.take().filter(|sleeper| sleeper.feeder.media_type == format.name().as_str())
+                {
+                    Some(same) => same,
+                    None => Sleeper::new(Feeder::new(format, &packet, connection, sampler, &output)?),
+                };
+                current.insert(sleeper).take(&packet, overrun)?;
+            }
+            (Taken::Nothing | Taken::End, Some(sleeper)) if sleeper.is_asleep() => sleeper.wake()?,
+            (Taken::Nothing, _) => {}
+            // A camera's last frames are not worth forcing out: they may lack those that were to come between them.
+            (Taken::End, Some(sleeper)) if connection.supply().stored => return sleeper.feeder.finish(),
+            (Taken::End | Taken::Closed, _) => return Ok(()),
+        }
+    }
+}
