@@ -89,7 +89,15 @@ mod tests {
 
     fn choose(chooser: &mut ViewChooser, seconds: f64, track: Option<u64>, x: f32, side: f32) -> Vec<BestView> {
         let bbox = BBox::from_centre(x, 200.0, side, side);
-        let object = Object { label: "person".into(), score: 0.8, bbox, track, held: false, stationary: false };
+        let object = Object {
+            label: "person".into(),
+            score: 0.8,
+            bbox,
+            track,
+            held: false,
+            predicted: false,
+            stationary: false,
+        };
         chooser.choose(&[object], Size::new(640, 480), StreamTime::from_secs(seconds))
     }
 

@@ -87,10 +87,12 @@ impl Results {
             self.end_tracks(EndReason::Lost, context.utc, effects);
         }
         let looked_for = |track: &Track, expected: BBox| plan.covers(expected, track.scale(), picture.size);
+        self.tracking.tracker.let_coast(&plan.coasting);
         let changes = self.tracking.update(&picture, now, &merged.kept, looked_for, config, context.next_track);
         self.report_changes(changes, frame.time, effects);
         let objects = self.tracking.tracker.objects();
-        let newsworthy = if objects.is_empty() { self.occupied } else { plan.examined != Examined::None };
+        let has_news = plan.examined != Examined::None || objects.iter().any(|object| object.predicted);
+        let newsworthy = if objects.is_empty() { self.occupied } else { has_news };
         if newsworthy {
             self.occupied = !objects.is_empty();
         }

@@ -9,6 +9,9 @@ use crate::rules::{Presence, Rules};
 use crate::track::{Change, Observation, Track, Tracker};
 use crate::types::{BBox, Counts, EndReason, EventKind, StreamTime, Subject, View};
 
+/// In extents of the object.
+const CLEAR_MARGIN: f32 = 0.15;
+
 /// An event about a tracked object.
 #[derive(Debug, PartialEq)]
 pub(super) struct TrackEvent {
@@ -48,10 +51,19 @@ impl Tracking {
                 missing: track.is_missing(),
                 doubtful: track.is_doubtful(),
                 cut: track.is_cut(),
+                steady: track.id().filter(|_| track.is_steady() && self.has_clear_way(track, now)),
                 unchecked_for: now.since(track.last_looked_for()),
             })
         };
         self.tracker.tracks().iter().filter_map(hint).collect()
+    }
+
+    /// Whether it stays off lines, zones' edges and the picture's edge until the frame after this one.
+    fn has_clear_way(&self, track: &Track, now: StreamTime) -> bool {
+        let (picture, (later, _)) = (self.tracker.picture(), track.expected(2.0 * now.secs_since(self.tracker.time())));
+        let margin = CLEAR_MARGIN * later.extent();
+        let way = track.bbox().union(later).padded(margin, margin);
+        !way.nears_edge(picture) && !self.rules.touch(way, picture)
     }
 
     /// See [`Tracker::update`].

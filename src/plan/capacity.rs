@@ -40,6 +40,16 @@ impl CameraCost {
         self.decoding + self.preparing + self.inference
     }
 
+    /// The mean for a camera that is like this for `awake_share` of the time, and otherwise takes `asleep` to decode.
+    pub fn with_sleep(&self, asleep: f64, awake_share: f64) -> Self {
+        Self {
+            decoding: awake_share * self.decoding + (1.0 - awake_share) * asleep,
+            preparing: awake_share * self.preparing,
+            inference: awake_share * self.inference,
+            tier: awake_share * self.tier,
+        }
+    }
+
     /// The cameras that use up the cores or the tier, whichever comes first.
     pub fn capacity(&self, cores: usize) -> (usize, Bottleneck) {
         let (by_cores, by_tier) = (cores as f64 / self.cpu(), 1.0 / self.tier);

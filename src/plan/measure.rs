@@ -46,18 +46,24 @@ impl PlanRequest<'_> {
     }
 
     /// CPU seconds a camera-second, and whether that includes the network. `cost` is a camera's rough total.
-    fn decoding(&self, footage: &[Footage], cost: f64, cores: usize) -> anyhow::Result<(f64, bool)> {
+    fn decoding(
+        &self,
+        footage: &[Footage],
+        cost: f64,
+        cores: usize,
+        asleep: Option<Duration>,
+    ) -> anyhow::Result<(f64, bool)> {
         let (own, length): (Vec<_>, _) = (footage.iter().map(|it| it.config.clone()).collect(), self.length / 2);
-        let Some(clip) = self.clip else { return Ok((survey::receiving_cost(&own, length)?, true)) };
+        let Some(clip) = self.clip else { return Ok((survey::receiving_cost(&own, length, asleep)?, true)) };
         // Enough to evict each other from the caches, as on a full machine, but not to fall behind.
         let count = ((cores as f64 / 2.0 / cost) as usize).clamp(1, MOST_STAND_INS);
         let over_rtsp = StandIns::start(clip, count, length + Duration::from_secs(150)).and_then(|stand_ins| {
             let camera = |source: &Source| CameraConfig { url: Some(source.clone()), ..own[0].clone() };
-            survey::receiving_cost(&stand_ins.sources.iter().map(camera).collect::<Vec<_>>(), length)
+            survey::receiving_cost(&stand_ins.sources.iter().map(camera).collect::<Vec<_>>(), length, asleep)
         });
         over_rtsp.map(|seconds| (seconds, true)).or_else(|error| {
             tracing::warn!("the cost of receiving the clip is left out: {error:#}");
-            Ok((survey::receiving_cost(&own, length)?, false))
+            Ok((survey::receiving_cost(&own, length, asleep)?, false))
         })
     }
 
@@ -70,7 +76,13 @@ impl PlanRequest<'_> {
         let tier = TierConfig { device, precision, threads: Some(cameras.len().min(cores)), ..TierConfig::default() };
         let (footage, cost) = survey::record(self.config, &tier, &cameras, self.length)?;
         tracing::info!("measuring decoding");
-        let (decoding, includes_transport) = self.decoding(&footage, cost, cores)?;
+        let (decoding, includes_transport) = self.decoding(&footage, cost, cores, None)?;
+        let sleep_interval = footage.iter().filter_map(|footage| {
+            let (interval, camera) = (footage.keyframe_interval?, &footage.config);
+            (camera.sleep.is_possible(interval) && interval.as_secs_f64() * camera.fps > 2.0).then_some(interval)
+        });
+        let asleep =
+            sleep_interval.max().map(|interval| self.decoding(&footage, cost, cores, Some(interval))).transpose()?;
         let mean = |of: fn(&Footage) -> f64| footage.iter().map(of).sum::<f64>() / footage.len() as f64;
         let sample = |footage: &Footage| SampledCamera {
             name: footage.name.clone(),
@@ -89,6 +101,7 @@ impl PlanRequest<'_> {
             fps: mean(|footage| footage.sampled_fps),
             deadline_ms: deadlines.min().unwrap_or_default().as_secs_f64() * 1e3,
             decoding_ms: decoding * 1e3,
+            asleep_ms: asleep.map(|(seconds, _)| seconds * 1e3),
             includes_transport,
             preparing_ms: mean(|footage| footage.preparing) * 1e3,
         };

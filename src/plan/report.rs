@@ -13,6 +13,8 @@ use crate::types::Name;
 
 /// The picture that `rated_fps` counts.
 const RATED_PIXELS: f64 = 640.0 * 640.0;
+/// About that of a camera which is busy for a tenth of the time.
+const AWAKE_SHARE: f64 = 0.25;
 /// Timings are noisy, so an earlier tier that serves this share of the most cameras is preferred.
 const AS_GOOD: f64 = 0.95;
 
@@ -38,6 +40,8 @@ pub struct MeanCamera {
     pub fps: f64,
     pub deadline_ms: f64,
     pub decoding_ms: f64,
+    /// The same while it sleeps. Absent if none of the cameras can.
+    pub asleep_ms: Option<f64>,
     /// False for a file that could not be served over RTSP.
     pub includes_transport: bool,
     pub preparing_ms: f64,
@@ -77,7 +81,10 @@ pub struct TierRow {
     pub p99_ms: Option<f64>,
     /// For each second of a camera, with decoding and preparing.
     pub cpu_ms: f64,
+    /// All of them awake.
     pub cameras: usize,
+    /// If each sleeps for three quarters of the time.
+    pub cameras_with_sleep: Option<usize>,
     pub bottleneck: Bottleneck,
     pub cost: Option<Pricing>,
 }
@@ -111,6 +118,7 @@ impl TierRow {
         let (decoding, preparing) = (workload.decoding_ms / 1e3, workload.preparing_ms / 1e3);
         let demand = CameraCost { decoding, preparing, inference, tier: tier_seconds };
         let (cameras, bottleneck) = demand.capacity(cores);
+        let with_sleep = |asleep_ms: f64| demand.with_sleep(asleep_ms / 1e3, AWAKE_SHARE).capacity(cores).0;
         let cost = hourly(tier).filter(|_| cameras > 0).map(|per_hour| {
             let machine = Machine { per_hour, cameras };
             let configured = workload.configured_cameras.map(|count| machine.bill(count, workload.fps));
@@ -132,6 +140,7 @@ impl TierRow {
             p99_ms: None,
             cpu_ms: demand.cpu() * 1e3,
             cameras,
+            cameras_with_sleep: workload.asleep_ms.map(with_sleep),
             bottleneck,
             cost,
         }

@@ -69,12 +69,17 @@ fn costs(report: &Report) -> Option<String> {
 fn advice(report: &Report) -> String {
     let best = &report.tiers[report.best];
     let configured = report.workload.configured_cameras.map(|count| format!(" The config has {count}."));
+    let asleep = report.workload.asleep_ms.zip(best.cameras_with_sleep).map(|(milliseconds, cameras)| {
+        let cost = format!("Asleep, a camera takes {} ms a second", figure(milliseconds));
+        format!("\n{cost}, so {cameras} fit if each sleeps for three quarters of the time.")
+    });
     format!(
-        "This machine's {} can serve {} like these. The bottleneck is {}.{}\n\n{}",
+        "This machine's {} can serve {} like these. The bottleneck is {}.{}{}\n\n{}",
         counted(report.cores, "core"),
         counted(best.cameras, "camera"),
         best.bottleneck.words(),
         configured.unwrap_or_default(),
+        asleep.unwrap_or_default(),
         report.tiers_toml.trim_end(),
     )
 }

@@ -23,6 +23,8 @@ const LEARNING_PAUSE: Duration = Duration::from_secs(2);
 const GOOD_AGREEMENT: f32 = 0.93;
 /// The status names a reason for whole frames when it holds for most of about this many examined frames.
 const STATUS_FRAMES: f32 = 5.0;
+/// Tracks coast only while less than this share of those frames were whole.
+const COASTS_BELOW: f32 = 0.3;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
@@ -220,6 +222,7 @@ impl Gate {
             seconds_since_frame: now.secs_since(self.last_frame),
             recheck_after: self.settings.scan_interval.unwrap_or(QUIET_INTERVAL / 2),
             scan_is_due,
+            may_coast: !scan_is_due && self.whole_frames.1 < COASTS_BELOW,
         };
         let proposal = self.regions.propose(&mut self.motion, &mut plan.motion, &situation);
         plan.whole_frames = self.reason_for_whole_frame(&proposal, now);
@@ -231,6 +234,7 @@ impl Gate {
         }
         if !scan_is_due && plan.whole_frames.is_none() {
             plan.regions = proposal.crops.unwrap_or_default();
+            plan.coasting = proposal.coasting;
             self.tiles.add_one(plan, whole, &self.savings, now);
             plan.examined = if plan.regions.is_empty() { Examined::None } else { Examined::Regions };
             return;
@@ -241,7 +245,9 @@ impl Gate {
         if affordable(plan, &proposal.sharper_than_scan) {
             plan.regions.extend(proposal.sharper_than_scan);
         }
-        plan.trial = proposal.crops.filter(|crops| proposal.is_active && affordable(plan, crops));
+        plan.trial = proposal
+            .crops
+            .filter(|crops| proposal.is_active && proposal.coasting.is_empty() && affordable(plan, crops));
     }
 
     fn reason_for_whole_frame(&self, proposal: &Proposal, now: StreamTime) -> Option<WholeFrames> {

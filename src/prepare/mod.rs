@@ -2,6 +2,7 @@
 
 mod audit;
 mod camera_motion;
+mod coasting;
 mod crops;
 mod frozen;
 mod gate;

@@ -102,6 +102,9 @@ pub struct Plan {
     /// Something changed that does not usually. It is looked for only while no tracked object moves.
     #[serde(skip)]
     pub(crate) has_unusual_change: bool,
+    /// The tracks that are not looked for, because they move as predicted.
+    #[serde(skip)]
+    pub(crate) coasting: Vec<u64>,
 }
 
 impl Default for Plan {
@@ -115,6 +118,7 @@ impl Default for Plan {
             whole_frames: None,
             camera_move: None,
             has_unusual_change: false,
+            coasting: Vec::new(),
         }
     }
 }
@@ -167,6 +171,8 @@ pub struct Hint {
     pub doubtful: bool,
     /// Its last box was cut off by a region's edge.
     pub cut: bool,
+    /// Its track, if that moves as predicted and is not about to reach a line or an edge.
+    pub steady: Option<u64>,
     pub unchecked_for: Duration,
 }
 

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::audit::{Audit, Trust};
+use super::coasting::Coasting;
 use super::crops::{Crop, Generosity, is_hard, merge};
 use super::motion::Motion;
 use super::plan::SHARPER;
@@ -33,6 +34,8 @@ pub(super) struct Situation<'a> {
     pub audit: &'a Audit,
     pub thrifty: bool,
     pub scan_is_due: bool,
+    /// Crops are trusted here, and are not about to be compared with a scan.
+    pub may_coast: bool,
     pub seconds_since_frame: f32,
     /// A track that was not looked for in this time is looked for now.
     pub recheck_after: Duration,
@@ -49,11 +52,14 @@ pub(super) struct Proposal {
     pub trust: Option<Trust>,
     /// So many recent sightings were hard that the least change in how objects are shown decides what is found.
     pub is_faint: bool,
+    /// The tracks that have no crop, because they move as predicted.
+    pub coasting: Vec<u64>,
 }
 
 #[derive(Default)]
 pub(super) struct Regions {
     sizes: UsualSizes,
+    coasting: Coasting,
     /// The motion of dropped frames.
     owed: Option<Vec<BBox>>,
     /// The share of this camera's recent sightings that were not hard.
@@ -73,13 +79,25 @@ impl Regions {
         let whole = situation.whole;
         let owed = self.owed.take();
         let is_faint = self.sightings >= FAINT_AFTER && self.ease < FAINT_BELOW;
-        let mut proposal =
-            Proposal { crops: None, sharper_than_scan: Vec::new(), is_active: false, trust: None, is_faint };
+        let mut proposal = Proposal {
+            crops: None,
+            sharper_than_scan: Vec::new(),
+            is_active: false,
+            trust: None,
+            is_faint,
+            coasting: Vec::new(),
+        };
+        self.coasting.next_frame();
         let mut crops = self.follow_tracks(motion, situation, owed.is_some(), &mut proposal);
-        let followed = crops.len();
         motion.calm_restless_cells(situation.seconds_since_frame);
         motion.take_blobs(blobs);
         blobs.extend(owed.into_iter().flatten());
+        for track in self.coasting.interrupt(blobs) {
+            let hint = situation.hints.iter().find(|hint| hint.steady == Some(track));
+            crops.extend(hint.map(|hint| self.crop_for_track(hint, situation)));
+        }
+        proposal.coasting = self.coasting.tracks();
+        let followed = crops.len();
         for &blob in blobs.iter().take(MOST_CROPS + 1) {
             let crop = self.crop_for_blob(blob, &crops[..followed], situation);
             proposal.add_active(crop, None, situation);
@@ -129,7 +147,11 @@ impl Regions {
                 if is_active {
                     proposal.add_active(crop, Some(&hint.label), situation);
                 }
-                crops.push(crop);
+                let may_coast = is_active && situation.may_coast && !after_drop;
+                if !(may_coast && self.coasting.admit(hint, crop.area, situation.hints, situation.seconds_since_frame))
+                {
+                    crops.push(crop);
+                }
                 motion.explain(crop.area);
                 if !hint.missing {
                     self.sightings = (self.sightings + 1.0).min(200.0);

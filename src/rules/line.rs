@@ -117,6 +117,10 @@ impl Line {
         self.settings = settings.clone();
     }
 
+    pub fn ends(&self, picture: Size) -> [Point; 2] {
+        self.settings.points.in_pixels(picture)
+    }
+
     pub fn forget(&mut self, track: u64) {
         self.passers.remove(&track);
     }

@@ -17,9 +17,10 @@ pub use line::LineSettings;
 pub use presence::Presence;
 pub use zone::ZoneSettings;
 
-use crate::types::{Counts, Name, Size, StreamTime, Subject};
+use crate::types::{BBox, Counts, Name, Size, StreamTime, Subject};
 use line::Line;
 use presence::Events;
+use segment::runs_through;
 use zone::Zone;
 
 /// One camera's zones and lines.
@@ -75,6 +76,13 @@ impl Rules {
     pub fn forget(&mut self, subject: &Subject, now: StreamTime, events: &mut Events) {
         self.zones.values_mut().for_each(|zone| zone.leave(subject, now, events));
         self.lines.values_mut().for_each(|line| line.forget(subject.track));
+    }
+
+    /// Whether a line or a zone's edge runs through `area`.
+    pub fn touch(&self, area: BBox, picture: Size) -> bool {
+        let lines = self.lines.values().map(|line| line.ends(picture).into());
+        let edges = self.zones.values().flat_map(|zone| zone.settings.points.edges(picture));
+        lines.chain(edges).any(|(a, b)| runs_through(a, b, area))
     }
 
     pub fn count(&self, counts: &mut Counts) {

@@ -40,16 +40,16 @@ pub struct Quiet {
 }
 
 impl Sleep {
+    pub(crate) fn is_possible(self, keyframe_interval: Duration) -> bool {
+        self != Self::Never && keyframe_interval <= LONGEST_INTERVAL
+    }
+
     pub(crate) fn allows(self, keyframe_interval: Duration, quiet: Quiet) -> bool {
-        let is_possible = keyframe_interval <= LONGEST_INTERVAL && quiet.length >= SHORT_QUIET;
         let misses_little = keyframe_interval <= SHORT_INTERVAL
             && quiet.length >= LONG_QUIET
             && quiet.shortest_visit.is_none_or(|visit| visit >= keyframe_interval);
-        match self {
-            Self::Auto => is_possible && (misses_little || quiet.node_is_short),
-            Self::Always => is_possible,
-            Self::Never => false,
-        }
+        let is_wanted = self == Self::Always || misses_little || quiet.node_is_short;
+        self.is_possible(keyframe_interval) && quiet.length >= SHORT_QUIET && is_wanted
     }
 }
 

@@ -46,6 +46,7 @@ impl Track {
             bbox: bbox.intersection(frame),
             track: self.id,
             held,
+            predicted: self.coasting,
             stationary: self.is_stationary(),
         })
     }
@@ -57,6 +58,7 @@ impl Track {
         }
         let expected = self.filter.bbox();
         match self.missing {
+            None if self.coasting => Some(expected),
             None if held && self.is_stationary() => Some(self.rest.place),
             // Halfway to the filter's box takes out some of the detector's jitter.
             None if self.last_seen == now && self.id.is_some() && expected.iou(self.bbox) > 0.6 => {

@@ -21,6 +21,8 @@ const UNCHANGED: f32 = 0.85;
 const FASTEST_FOLLOWED: f32 = 2.0;
 /// In extents a second. Anything slower may be a box's jitter.
 const MOVING: f32 = 0.3;
+/// A box that overlaps its prediction this much is no surprise.
+const AS_PREDICTED: f32 = 0.65;
 /// A first step is a leap if the box overlaps its prediction by less than this.
 const LEAP: f32 = 0.2;
 /// Seconds from its first sighting in which an object shows that it came in over the picture's edge.
@@ -75,6 +77,8 @@ impl Track {
     fn step_to(&mut self, seen: &Observation, filter: KalmanFilter, Moment { picture, now, .. }: Moment) {
         let completed = complete(seen.bbox, &filter, self.rest.carried, picture.size);
         self.leapt = self.sightings == 1 && filter.bbox().iou(completed.seen) < LEAP;
+        let is_as_predicted = !self.doubtful && !completed.is_partial && filter.bbox().iou(seen.bbox) > AS_PREDICTED;
+        self.as_predicted = if is_as_predicted { self.as_predicted + 1 } else { 0 };
         self.sightings += 1;
         self.guess = None;
         self.filter = filter;
@@ -110,6 +114,7 @@ impl Track {
     pub(super) fn not_found(&mut self, is_covered: bool, Moment { picture, now, .. }: Moment) {
         self.last_looked_for = now;
         self.doubtful = true;
+        self.as_predicted = 0;
         self.doubt();
         self.filter.ease_growth();
         let is_still_there = match self.id {

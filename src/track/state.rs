@@ -8,6 +8,8 @@ use super::rest::Rest;
 use super::votes::Votes;
 use crate::types::{BBox, Name, StreamTime, View, ViewShift};
 
+const STEADY_SIGHTINGS: u32 = 2;
+
 /// The frame that is being taken in.
 #[derive(Clone, Copy)]
 pub(super) struct Moment<'a> {
@@ -72,6 +74,10 @@ pub struct Track {
     /// Its last box was weak, missing, or cut off by a region's edge.
     pub(super) doubtful: bool,
     pub(super) cut: bool,
+    /// How many clear boxes in a row were where they were predicted.
+    pub(super) as_predicted: u32,
+    /// It is not looked for in the present frame.
+    pub(super) coasting: bool,
 }
 
 impl Track {
@@ -106,6 +112,8 @@ impl Track {
             texture: Box::new(Texture::of(picture, seen.bbox)),
             doubtful: seen.cut || !seen.confident,
             cut: seen.cut,
+            as_predicted: 0,
+            coasting: false,
         }
     }
 
@@ -132,6 +140,11 @@ impl Track {
 
     pub fn is_doubtful(&self) -> bool {
         self.doubtful
+    }
+
+    /// Whether its next box could be told without a look.
+    pub fn is_steady(&self) -> bool {
+        self.id.is_some() && self.as_predicted >= STEADY_SIGHTINGS && !self.doubtful && !self.is_stationary()
     }
 
     pub fn is_cut(&self) -> bool {

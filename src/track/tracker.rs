@@ -80,6 +80,13 @@ impl Tracker {
         }
     }
 
+    /// The next frame was not searched for these tracks, because they move as predicted.
+    pub fn let_coast(&mut self, ids: &[u64]) {
+        for track in &mut self.tracks {
+            track.coasting = track.id.is_some_and(|id| ids.contains(&id)) && !track.is_missing();
+        }
+    }
+
     /// Takes in a frame. `seen` is sorted by falling score, and `looked_for` says whether the detector
     /// examined a track's place well enough to have found it.
     pub fn update(
@@ -108,7 +115,9 @@ impl Tracker {
             let pairing = pairings.iter().enumerate().find_map(|(own, pairing)| {
                 pairing.filter(|pairing| pairing.track == index).map(|pairing| (own, pairing.filter))
             });
-            if let Some((own, filter)) = pairing {
+            // A neighbour's crop may show a part of a coasting object, which says less than the prediction.
+            if let Some((own, filter)) = pairing.filter(|(own, _)| !(track.coasting && seen[*own].cut)) {
+                track.coasting = false;
                 track.found(&seen[own], filter, &colours[own], is_clear(own, tracked), moment);
                 if track.id.is_some() && track.sightings >= 3 {
                     self.flow.learn(track.bbox(), track.filter.velocity(), picture.size);
@@ -116,6 +125,8 @@ impl Tracker {
                         self.flow.learn(track.first_box, track.at_first_sight().velocity(), picture.size);
                     }
                 }
+            } else if track.coasting {
+                // Its filter has been moved on, and that is all that is known.
             } else if track.score().is_none() || looked_for(track, track.filter.bbox()) {
                 let covers =
                     |other: &Observation| other.confident && track.filter.bbox().share_inside(other.bbox) > 0.7;
@@ -204,6 +215,7 @@ impl Tracker {
                     bbox: seen.bbox,
                     track: None,
                     held: false,
+                    predicted: false,
                     stationary: false,
                 }),
             }

@@ -52,6 +52,9 @@ pub struct Object {
     /// Carried over from an earlier frame, not detected in this one.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub held: bool,
+    /// It was not looked for in this frame, and its box is where its steady motion leads. It is `held` too.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub predicted: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub stationary: bool,
 }

@@ -61,16 +61,11 @@ fn starts_and_crossings_are_those_of_a_camera_that_never_slept() {
         let messages = run(&clip, &["--sleep"]);
         assert!(messages.len() < 190, "{name}: {} of 300 frames were decoded", messages.len());
         assert!(messages.windows(2).all(|pair| pair[0]["frame"].as_u64() < pair[1]["frame"].as_u64()), "{name}");
-        let is_numbered = |message: &&Value| {
-            message["frame"].as_f64() == message["stream_time"].as_f64().map(|time| (time * 10.0).round())
-        };
-        assert!(
-            messages
-                .iter()
-                .filter(|message| message["objects"] != Value::Array(vec![]))
-                .all(|message| is_numbered(&message)),
-            "{name}"
-        );
+        // Frames that are sent after a keyframe and shown before it are counted only at the next.
+        let most_uncounted = if name == "open" { 4.0 } else { 0.0 };
+        let uncounted =
+            |it: &Value| (it["stream_time"].as_f64().unwrap() * 10.0).round() - it["frame"].as_f64().unwrap();
+        assert!(messages.iter().all(|message| (0.0..=most_uncounted).contains(&uncounted(message))), "{name}");
     });
 }
 

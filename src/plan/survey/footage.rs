@@ -28,6 +28,7 @@ pub struct Footage {
     pub config: CameraConfig,
     pub picture: Size,
     pub codec: String,
+    pub keyframe_interval: Option<Duration>,
     pub seconds: f64,
     pub sampled_fps: f64,
     /// The share of sampled frames that needed the detector.
@@ -115,6 +116,10 @@ pub fn record(
             config: (*config).clone(),
             picture,
             codec: status.stream.codec.clone(),
+            keyframe_interval: status
+                .stream
+                .keyframe_interval_seconds
+                .and_then(|it| Duration::try_from_secs_f64(it).ok()),
             seconds: frames.len() as f64 / rate,
             sampled_fps: rate,
             examined_share: usual.iter().filter(|frame| !frame.is_empty()).count() as f64 / usual.len() as f64,

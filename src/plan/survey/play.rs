@@ -7,12 +7,12 @@ use std::time::{Duration, Instant};
 use anyhow::anyhow;
 use parking_lot::Mutex;
 
-use crate::config::CameraConfig;
+use crate::config::{CameraConfig, Sleep};
 use crate::ingest::{self, Facts, Listener, Player, Stop};
 use crate::pipeline::CameraListener;
 use crate::resources::CpuClock;
 use crate::threads::{join, spawn_scoped};
-use crate::types::Frame;
+use crate::types::{Frame, Pixels};
 
 const POLL: Duration = Duration::from_millis(20);
 
@@ -31,12 +31,14 @@ pub(super) struct Tally {
 pub(super) struct Meter {
     fps: f64,
     camera: Option<Arc<CameraListener>>,
+    /// Sleeps whatever the scene does.
+    sleeps: bool,
     pub tally: Mutex<Tally>,
 }
 
 impl Meter {
     pub fn new(fps: f64, camera: Option<Arc<CameraListener>>) -> Arc<Self> {
-        Arc::new(Self { fps, camera, tally: Mutex::default() })
+        Arc::new(Self { fps, camera, sleeps: false, tally: Mutex::default() })
     }
 
     /// A camera may send fewer frames than are asked for.
@@ -65,6 +67,18 @@ impl Listener for Meter {
         tally.frames += 1;
         let last = tally.last.replace(time).unwrap_or(time);
         tally.seconds += time.saturating_sub(last).as_secs_f64();
+    }
+
+    fn may_sleep(&self, _: Duration) -> bool {
+        self.sleeps
+    }
+
+    fn differs(&self, _: &dyn Pixels, _: Duration) -> bool {
+        false
+    }
+
+    fn slept(&self, samples: u64) {
+        self.tally.lock().frames += samples;
     }
 
     fn shed(&self) {
@@ -122,13 +136,19 @@ pub(super) fn play(feeds: &[(ingest::SourceSettings, Arc<Meter>)], settle: Durat
 
 /// The CPU seconds that a camera-second takes to receive and decode, at the cameras' own pace: a file that is read
 /// flat out has warm caches and never sleeps, and looks cheaper than it is.
-pub fn receiving_cost(cameras: &[CameraConfig], length: Duration) -> anyhow::Result<f64> {
+/// With `asleep`, the longest of their keyframe intervals, only the keyframes are decoded.
+pub fn receiving_cost(cameras: &[CameraConfig], length: Duration, asleep: Option<Duration>) -> anyhow::Result<f64> {
     let feed = |camera: &CameraConfig| {
-        Some((ingest::SourceSettings { repeat: true, ..camera.ingest()? }, Meter::new(camera.fps, None)))
+        let sleeps = asleep.is_some() && camera.sleep != Sleep::Never;
+        let meter = Arc::new(Meter { fps: camera.fps, camera: None, sleeps, tally: Mutex::default() });
+        Some((ingest::SourceSettings { repeat: true, ..camera.ingest()? }, meter))
     };
     let longest_gap = cameras.iter().map(|camera| 1.0 / camera.fps).fold(0.0, f64::max);
     let length = length.max(Duration::from_secs_f64((3.0 * longest_gap).min(60.0)));
-    let played = play(&cameras.iter().filter_map(feed).collect::<Vec<_>>(), Duration::from_secs(1), length);
+    // Sleep begins at the second keyframe, and its frames are counted a whole interval at a time.
+    let settle = Duration::from_secs(1) + asleep.unwrap_or_default();
+    let length = asleep.map_or(length, |interval| interval.mul_f64(length.div_duration_f64(interval).ceil()));
+    let played = play(&cameras.iter().filter_map(feed).collect::<Vec<_>>(), settle, length);
     if played.camera_seconds > 0.0 {
         return Ok(played.cpu / played.camera_seconds);
     }

@@ -92,7 +92,7 @@ function details(camera) {
   const lowered = camera.admitted_fps < camera.fps ? `, lowered to ${camera.admitted_fps.toFixed(1)}` : "";
   const drops = Object.entries(camera.drops).map(([reason, count]) => `${count} ${reason}`);
   return facts([
-    ["State", camera.state],
+    ["State", camera.asleep ? "online, asleep" : camera.state],
     ["Stream", camera.width > 0 && `${camera.width} × ${camera.height}, ${camera.stream.codec}`],
     ["Decoder", camera.stream.decoder],
     ["Rate", `${camera.fps} fps${lowered}`],

@@ -80,6 +80,7 @@ interface CameraStatus {
   fps: number;
   admitted_fps: number;
   gate: "off" | "frame" | "regions";
+  asleep: boolean;
   gate_audit: { saving: number; agreement: number | null; compared: number; whole_frames: string | null };
   tier: string | null;
   model: string | null;
