@@ -28,7 +28,9 @@ from suite_live import (
 
 CYCLE_SECONDS = 100
 BUSY_SECONDS = 10
-QUIET_PART_SECONDS = 18
+QUIET_PART_SECONDS = 10
+# An encoder takes this long to settle on its bitrate.
+LEAD_SECONDS = 8
 KEYFRAME_SECONDS = 2
 CAMERA = "scale=1920:1440,crop=1920:1080:0:180,fps=25,noise=alls=6:allf=t"
 ENCODER = (
@@ -80,7 +82,9 @@ def make_clips(setting: Setting) -> tuple[Path, Path]:
     folder = setting.cache / "site"
     folder.mkdir(exist_ok=True)
     empty = ffmpeg(setting.reference_clip, "-vf framestep=15,tmedian=radius=25 -frames:v 1 -update 1", folder / "empty.png")
-    quiet = ffmpeg(empty, f"-vf loop=-1:1,{CAMERA} -t {QUIET_PART_SECONDS} {ENCODER}", folder / "quiet.mp4")
+    length = LEAD_SECONDS + QUIET_PART_SECONDS
+    encoded = ffmpeg(empty, f"-vf loop=-1:1,{CAMERA} -t {length} {ENCODER}", folder / "encoded.mp4")
+    quiet = ffmpeg(encoded, f"-ss {LEAD_SECONDS} -c copy", folder / "quiet.mp4")
     busy = ffmpeg(setting.reference_clip, f"-vf {CAMERA} -t {BUSY_SECONDS} {ENCODER}", folder / "busy.mp4")
     parts = [quiet] * ((CYCLE_SECONDS - BUSY_SECONDS) // QUIET_PART_SECONDS) + [busy]
     listing = folder / "cycle.ffconcat"

@@ -71,7 +71,7 @@ impl Activity {
         self.last_shortage = Some(now);
     }
 
-    fn node_is_short(&self, now: Instant) -> bool {
+    pub fn node_is_short(&self, now: Instant) -> bool {
         self.last_shortage.is_some_and(|last| now - last < SHORTAGE_MEMORY)
     }
 

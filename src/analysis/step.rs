@@ -12,7 +12,7 @@ use super::{CameraState, CameraStatus, Context, Effect, Input, ModelTraits, Outa
 use crate::config::CameraConfig;
 use crate::infer::task::{Findings, Query};
 use crate::ingest::Facts;
-use crate::prepare::{Gate, Mode, Plan, Region, WholeFrames};
+use crate::prepare::{Gate, Mode, Plan, Region, Restraint, WholeFrames};
 use crate::schedule::{Blindness, CameraId, DropReason, Sleep, Throttle, TimeLimits, Urgency, Workload, should_shrink};
 use crate::types::{EventKind, Examined, Frame, Name, View};
 
@@ -276,6 +276,10 @@ impl Analysis {
             return Err(DropReason::Blocked);
         }
         let Serving { model, query } = self.serving.as_ref().ok_or(DropReason::Failed)?;
+        self.gate.restrain(Restraint {
+            asleep: self.status.asleep,
+            node_is_short: self.activity.node_is_short(context.now),
+        });
         let plan = self.gate.plan(&frame, self.results.tracking.hints(frame.stream_time), model.canvas);
         self.workload.frame_planned(plan.lasting_pixels(), mode == Mode::Regions);
         self.activity.frame(frame.stream_time, plan.has_unusual_change);

@@ -12,7 +12,7 @@ use super::motion::Motion;
 use super::regions::{Proposal, Regions, Situation};
 use super::savings::{Savings, cost};
 use super::scan_timer::{QUIET_INTERVAL, ScanTimer};
-use super::tiles::Tiles;
+use super::tiles::{Restraint, Tiles};
 use super::usual_change::UsualChange;
 use super::{Canvas, Comparison, GateStatus, Hint, Plan, Region, WholeFrames};
 use crate::types::{Examined, Frame, Polygon, Size, StreamTime, View};
@@ -77,6 +77,7 @@ pub struct Gate {
     learning_paused_until: StreamTime,
     /// The detector is short, so smaller crops are better than dropped frames.
     thrifty: bool,
+    restraint: Restraint,
     /// The last reason that there was for a whole frame, and the recent share of examined frames that had one.
     whole_frames: (WholeFrames, f32),
 }
@@ -99,6 +100,7 @@ impl Gate {
             last_frame: StreamTime::default(),
             learning_paused_until: StreamTime::default(),
             thrifty: false,
+            restraint: Restraint::default(),
             whole_frames: (WholeFrames::Learning, 1.0),
         }
     }
@@ -123,6 +125,10 @@ impl Gate {
         if thrifty {
             self.scans.put_off();
         }
+    }
+
+    pub fn restrain(&mut self, restraint: Restraint) {
+        self.restraint = restraint;
     }
 
     /// Begins again, after an error or a reconnect. What the audit has learnt still holds.
@@ -235,7 +241,7 @@ impl Gate {
         if !scan_is_due && plan.whole_frames.is_none() {
             plan.regions = proposal.crops.unwrap_or_default();
             plan.coasting = proposal.coasting;
-            self.tiles.add_one(plan, whole, &self.savings, now);
+            self.tiles.add_one(plan, whole, &self.savings, self.restraint, now);
             plan.examined = if plan.regions.is_empty() { Examined::None } else { Examined::Regions };
             return;
         }

@@ -23,3 +23,4 @@ pub use gate::{Gate, GateSettings, Mode};
 pub use plan::{Canvas, Hint, Plan, Region};
 pub use resample::Resampler;
 pub use status::{GateStatus, WholeFrames};
+pub use tiles::Restraint;

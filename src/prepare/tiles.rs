@@ -13,6 +13,14 @@ const OVERLAP: u32 = 96;
 const FIRST_SWEEP_PAUSE: Duration = Duration::from_millis(800);
 /// Later sweeps only catch what motion missed.
 const LATER_PAUSE: Duration = Duration::from_secs(15);
+const IDLE_PAUSE: Duration = Duration::from_secs(60);
+
+/// Reasons to sweep more slowly.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Restraint {
+    pub asleep: bool,
+    pub node_is_short: bool,
+}
 
 #[derive(Default)]
 pub(super) struct Tiles {
@@ -21,7 +29,14 @@ pub(super) struct Tiles {
 }
 
 impl Tiles {
-    pub fn add_one(&mut self, plan: &mut Plan, whole: Region, savings: &Savings, now: StreamTime) {
+    pub fn add_one(
+        &mut self,
+        plan: &mut Plan,
+        whole: Region,
+        savings: &Savings,
+        restraint: Restraint,
+        now: StreamTime,
+    ) {
         if whole.scale() >= SHARP_ENOUGH || now < self.next_due || !savings.allow(cost(&plan.regions, whole) + 1.25) {
             return;
         }
@@ -35,6 +50,12 @@ impl Tiles {
         let source = Rect::around(BBox::new(x, y, x + tile.width as f32, y + tile.height as f32), picture);
         plan.regions.push(Region { source, size: tile });
         self.visited += 1;
-        self.next_due = now + if self.visited < columns * rows { FIRST_SWEEP_PAUSE } else { LATER_PAUSE };
+        let pause = match self.visited < columns * rows {
+            true if restraint.node_is_short => LATER_PAUSE,
+            true => FIRST_SWEEP_PAUSE,
+            false if restraint.asleep || restraint.node_is_short => IDLE_PAUSE,
+            false => LATER_PAUSE,
+        };
+        self.next_due = now + pause;
     }
 }

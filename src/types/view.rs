@@ -74,6 +74,7 @@ impl View<'_> {
     }
 
     /// The stored pixels that `area` shows, and at least one.
+    #[inline]
     pub fn stored_area(&self, area: Rect) -> Rect {
         if self.is_plain() {
             return area;
@@ -88,7 +89,11 @@ impl View<'_> {
         Rect { x, y, width, height }
     }
 
+    #[inline]
     fn stored_point(&self, x: usize, y: usize) -> (usize, usize) {
+        if self.is_plain() {
+            return (x, y);
+        }
         let pixel = self.stored_area(Rect::at(x as u32, y as u32, Size::new(1, 1)));
         (pixel.x as usize, pixel.y as usize)
     }

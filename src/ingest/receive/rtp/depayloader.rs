@@ -8,10 +8,13 @@ use parking_lot::Mutex;
 use super::description::PayloadFormat;
 use super::framing::Framed;
 use super::header::Rtp;
+use super::payload::fragment_header;
 use crate::ingest::Codec;
 use crate::ingest::elements::{self, Inlet, fragment, pad_of};
 
 const PAYLOAD_TYPE: u8 = 96;
+const FRAGMENT_START: u8 = 0x80;
+const FRAGMENT_END: u8 = 0x40;
 const USUAL_CLOCK_RATE: i32 = 90_000;
 
 pub struct Depayloader {
@@ -21,6 +24,8 @@ pub struct Depayloader {
     pictures: Arc<Mutex<Vec<gst::Sample>>>,
     clock_rate: i32,
     sequence: u16,
+    /// Fragments that have been joined into one, since each packet costs GStreamer far more than its bytes do.
+    unfinished: Option<(Rtp, Framed)>,
 }
 
 impl Depayloader {
@@ -49,15 +54,39 @@ impl Depayloader {
         fields.set("clock-rate", USUAL_CLOCK_RATE);
         let _ = bin.set_state(gst::State::Playing);
         inlet.describe(Some(fields.into()), None);
-        Ok(Self { codec, bin, inlet, pictures, clock_rate, sequence: 0 })
+        Ok(Self { codec, bin, inlet, pictures, clock_rate, sequence: 0, unfinished: None })
     }
 
     pub fn time(&self, ticks: i64) -> Option<gst::ClockTime> {
         gst::ClockTime::SECOND.mul_div_floor(ticks.unsigned_abs(), self.clock_rate.unsigned_abs().into())
     }
 
-    /// Gives the pictures that this packet completes. It goes in under numbers of ours, which show only true losses.
-    pub fn push(&mut self, packet: Rtp, framed: &Framed) -> Vec<gst::Sample> {
+    /// Gives the pictures that this packet completes.
+    pub fn push(&mut self, packet: Rtp, framed: Framed) -> Vec<gst::Sample> {
+        let header = fragment_header(self.codec, &packet.payload);
+        let continues = |at: &usize| packet.payload[*at] & FRAGMENT_START == 0 && !framed.follows_loss;
+        let (packet, framed) = match (self.unfinished.take(), header.filter(continues)) {
+            (Some((mut joined, before)), Some(at)) if before.ticks == framed.ticks => {
+                joined.payload[at] |= packet.payload[at] & FRAGMENT_END;
+                joined.payload.extend_from_slice(&packet.payload[at + 1..]);
+                (joined, Framed { follows_loss: before.follows_loss, ..framed })
+            }
+            (before, _) => {
+                before.into_iter().for_each(|(packet, framed)| self.send(packet, &framed));
+                (packet, framed)
+            }
+        };
+        match header {
+            Some(at) if packet.payload[at] & FRAGMENT_END == 0 && !framed.ends_picture => {
+                self.unfinished = Some((packet, framed))
+            }
+            _ => self.send(packet, &framed),
+        }
+        std::mem::take(&mut self.pictures.lock())
+    }
+
+    /// The packet goes in under numbers of ours, which show only true losses.
+    fn send(&mut self, packet: Rtp, framed: &Framed) {
         self.sequence = self.sequence.wrapping_add(1 + u16::from(framed.follows_loss));
         let (marker, sequence) = (framed.ends_picture, self.sequence);
         let renumbered = Rtp { marker, sequence, payload_type: PAYLOAD_TYPE, source: 1, ..packet };
@@ -65,7 +94,6 @@ impl Depayloader {
         buffer.make_mut().set_pts(self.time(framed.ticks));
         // What it cannot use shows as data without frames.
         let _ = self.inlet.push(buffer);
-        std::mem::take(&mut self.pictures.lock())
     }
 }
 

@@ -75,6 +75,15 @@ fn part(codec: Codec, kind: u8, body: &[u8]) -> PicturePart {
     }
 }
 
+/// For a fragment of a unit: where its own header is, whose top bits mark the unit's start and its end.
+pub fn fragment_header(codec: Codec, payload: &[u8]) -> Option<usize> {
+    match (codec, payload) {
+        (Codec::H264, [first, _, ..]) if first & 0x1f == 28 => Some(1),
+        (Codec::H265, [first, _, _, ..]) if first >> 1 & 0x3f == 49 => Some(2),
+        _ => None,
+    }
+}
+
 fn aggregated(mut units: &[u8]) -> impl Iterator<Item = &[u8]> {
     std::iter::from_fn(move || {
         let (length, rest) = units.split_first_chunk()?;

@@ -80,7 +80,7 @@ impl RtpStream {
         let Some((_, depayloader)) = chosen.filter(|_| !packet.payload.is_empty()) else { return Ok(()) };
         let follows_gap = std::mem::take(&mut self.gap_pending);
         let framed = self.framing.frame(depayloader.codec, &packet, follows_gap, self.is_reliable);
-        for picture in depayloader.push(packet, &framed) {
+        for picture in depayloader.push(packet, framed) {
             let time = picture.buffer().and_then(|buffer| buffer.pts());
             let loss = self.framing.take_loss(|ticks| depayloader.time(ticks) == time);
             // An earlier session of this connection may have left the decoder in the middle of something.
