@@ -1,11 +1,12 @@
 """A site of 1080p cameras that are quiet for nine tenths of the time."""
 
 import contextlib
+import dataclasses
 import json
+import os
 import subprocess
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 from statistics import median
@@ -40,17 +41,18 @@ ENCODER = (
 # Long enough for every camera to have fallen asleep.
 SETTLE_SECONDS = 20
 MOST_DROPPED_PERCENT = 5
+USABLE_CORES = 0.85 * len(os.sched_getaffinity(0))
 SAME_START_SECONDS = 0.5
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Build:
     title: str
     binary: Path
     options: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Watch:
     """What a service did in the measured time."""
 
@@ -71,7 +73,7 @@ def site(setting: Setting) -> Iterator[Table]:
     count = 4
     rows: list[Row] = []
     for build in [*baseline, awake, ours]:
-        cores = watch(setting, build, quiet, count).cores / count
+        cores = watch(dataclasses.replace(setting, seconds=QUIET_PART_SECONDS), build, quiet, count).cores / count
         rows.append({"System": build.title, "CPU ms a second": 1000 * cores})
     yield Table("One quiet 1080p camera", rows)
     yield Table("The most cameras of a site", [most_cameras(setting, build, cycle) for build in [*baseline, ours]])
@@ -105,7 +107,7 @@ def most_cameras(setting: Setting, build: Build, clip: Path) -> Row:
             count -= step
         else:
             held[count] = result
-            count = max(count + step, int(count * 1.5 / result.cores))
+            count = max(count + step, int(count * USABLE_CORES / result.cores))
         if held and failed:
             most, fewest = max(held), min(failed)
             count = most if fewest - most <= step else (most + fewest) // 2

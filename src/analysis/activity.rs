@@ -17,6 +17,8 @@ pub(super) struct Activity {
     last_active: Option<StreamTime>,
     /// Some track moves, or may yet turn out to be an object.
     is_busy: bool,
+    /// A track that moved is missing, and has not ended yet.
+    awaits_end: bool,
     /// When objects were first and last seen moving, while any of their tracks still does.
     visit: Option<(StreamTime, StreamTime)>,
     /// Its length and its end.
@@ -45,7 +47,9 @@ impl Activity {
     pub fn tracked(&mut self, tracks: &[Track], now: StreamTime) {
         let unsettled = || tracks.iter().filter(|track| track.score().is_some() && !track.is_stationary());
         let confirmed = || unsettled().filter(|track| track.id().is_some());
-        self.is_busy = unsettled().next().is_some();
+        // One that is on its way out may cross a line when it ends.
+        self.is_busy = unsettled().any(|track| !track.is_missing() || track.is_leaving());
+        self.awaits_end = unsettled().next().is_some();
         if let Some(born) = confirmed().filter(|track| !track.is_missing()).map(Track::born).min() {
             self.visit = Some((self.visit.map_or(born, |(start, _)| start), now));
             self.changed(now);
@@ -80,6 +84,8 @@ impl Activity {
         let has_viewer = self.last_viewer.is_some_and(|last| now - last < VIEWER_MEMORY);
         let length = self.last_frame.since(self.last_active?);
         let quiet = Quiet { length, shortest_visit: self.shortest_visit(), node_is_short: self.node_is_short(now) };
-        (!self.is_busy && !has_viewer).then_some(quiet)
+        // Should a missing object come back, waking makes up for it. Sleep only delays its end.
+        let can_wait = !self.awaits_end || quiet.node_is_short;
+        (!self.is_busy && can_wait && !has_viewer).then_some(quiet)
     }
 }

@@ -2,6 +2,7 @@
 
 mod audit;
 mod camera_moves;
+mod coasting;
 mod counts;
 mod outcomes;
 mod policies;

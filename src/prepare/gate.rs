@@ -173,7 +173,7 @@ impl Gate {
             self.scans.make_due();
         }
         let light_switched = self.motion.compare(picture.size, &self.settings.masks, self.settings.threshold);
-        if hints.iter().all(|hint| hint.stationary) {
+        if hints.iter().all(|hint| hint.stationary || hint.missing) {
             plan.has_unusual_change =
                 self.usual_change.observe(&self.motion.blobs(), picture.size, now) || light_switched;
         }

@@ -138,6 +138,10 @@ impl Track {
         self.missing.is_some()
     }
 
+    pub fn is_leaving(&self) -> bool {
+        self.exit.is_some()
+    }
+
     pub fn is_doubtful(&self) -> bool {
         self.doubtful
     }

@@ -31,9 +31,9 @@ struct State {
     other_host: Option<String>,
     description: VideoDescription,
     stream: Option<RtpStream>,
-    /// The last one, and when it was sent.
-    keep_alive: Option<(gst::Promise, Instant)>,
-    keep_alive_answered: bool,
+    /// When the last keep-alive was sent, and whether its answer is still to come.
+    last_keep_alive: Option<Instant>,
+    awaits_answer: bool,
 }
 
 struct RtspsrcSession {
@@ -130,14 +130,16 @@ impl RtspsrcSession {
     /// host. It gives up when it has no password, so it is given one only for a request's first try at our host.
     fn before_send(&self, mut request: OutgoingRequest) {
         let (mut state, settings) = (self.state.lock(), &self.connection.settings);
-        let Some(step) = request.handshake_step().filter(|_| state.stream.is_none()) else { return };
-        let is_repeat = state.last_request.replace(step) == Some(step);
+        let step = request.handshake_step().filter(|_| state.stream.is_none());
+        // Keep-alives repeat too, and need the password when the nonce expires.
+        let is_repeat = step.is_some() && state.last_request == step;
+        state.last_request = step.or(state.last_request);
         match step {
-            "OPTIONS" | "DESCRIBE" => {
+            Some("OPTIONS" | "DESCRIBE") => {
                 state.described_uri = request.uri();
                 state.other_host = state.described_uri.parse().ok().and_then(|uri| settings.other_host(&uri));
             }
-            "SETUP" => {
+            Some("SETUP") => {
                 let control = state.description.control.as_deref();
                 if let Some(uri) = setup_uri(&request.uri(), &state.described_uri, control, self.query) {
                     request.set_uri(&uri);
@@ -146,10 +148,13 @@ impl RtspsrcSession {
             _ => {}
         }
         let password = settings.credentials().filter(|_| !is_repeat && state.other_host.is_none());
+        drop(state);
         if let Some(source) = self.source.upgrade() {
             source.set_property("user-pw", password.as_ref().map(|(_, password)| password.expose()));
         }
-        self.connection.note(|liveness, now| liveness.awaits(Awaited::Answer(step), now));
+        if let Some(step) = step {
+            self.connection.note(|liveness, now| liveness.awaits(Awaited::Answer(step), now));
+        }
     }
 
     /// Takes the packets that go into `element`, if it is the RTP session. They have been decrypted by then.
@@ -178,30 +183,31 @@ impl RtspsrcSession {
     }
 
     fn take(self: &Arc<Self>, packet: &[u8]) -> Result<(), Failure> {
-        let state = &mut *self.state.lock();
-        let new_stream =
-            || RtpStream::new(self.connection.clone(), state.description.clone(), !self.protocols.contains("udp"));
+        let mut guard = self.state.lock();
+        let (state, is_reliable) = (&mut *guard, !self.protocols.contains("udp"));
+        let new_stream = || RtpStream::new(self.connection.clone(), state.description.clone(), is_reliable);
         state.stream.get_or_insert_with(new_stream).push(packet)?;
-        let is_due = |(_, sent): &(_, Instant)| state.keep_alive_answered && sent.elapsed() > KEEP_ALIVE_INTERVAL;
-        if state.keep_alive.as_ref().is_none_or(is_due) {
-            state.keep_alive = Some((self.keep_alive(), Instant::now()));
-            state.keep_alive_answered = false;
+        if !state.awaits_answer && state.last_keep_alive.is_none_or(|sent| sent.elapsed() > KEEP_ALIVE_INTERVAL) {
+            state.last_keep_alive = Some(Instant::now());
+            state.awaits_answer = true;
+            // `rtspsrc` holds locks of its own when it calls us.
+            drop(guard);
+            self.keep_alive();
         }
         Ok(())
     }
 
     /// GStreamer before 1.26.7 sends none over TCP. Asking interrupts its reading, so it is done between two packets.
-    fn keep_alive(self: &Arc<Self>) -> gst::Promise {
+    fn keep_alive(self: &Arc<Self>) {
         let session = Arc::downgrade(self);
         let promise = gst::Promise::with_change_func(move |reply| {
             if let Some(session) = session.upgrade().filter(|_| reply.is_ok()) {
-                session.state.lock().keep_alive_answered = true;
+                session.state.lock().awaits_answer = false;
             }
         });
         if let Some(source) = self.source.upgrade() {
             source.emit_by_name::<bool>("get-parameters", &[&vec![String::new()], &None::<&str>, &promise]);
         }
-        promise
     }
 
     /// How the session has ended, if this message ends it.
