@@ -225,6 +225,7 @@ mod tests {
             fps: 5.0,
             deadline_ms: 500.0,
             decoding_ms: 8.0,
+            asleep_ms: Some(2.0),
             includes_transport: true,
             preparing_ms: 2.0,
         };
