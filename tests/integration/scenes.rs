@@ -207,15 +207,20 @@ fn cameras_that_share_canvases_keep_their_own_objects() {
         config += &format!("[cameras.cam{index}]\nurl = '{}'\n", clips[index % 2].path.display());
     }
     let node = Node::start(&config);
-    eventually("many shared batches", || {
-        let tier = &node.status()["tiers"][0];
-        tier["frames"].as_u64().unwrap() > tier["batches"].as_u64().unwrap() + 20
-    });
-    let printed = node.printed();
-    for index in 0..4 {
+    let found_in_crops = |index: usize| -> Vec<BBox> {
         let own = |message: &&Value| message["camera"] == format!("cam{index}") && message["examined"] == "regions";
-        let boxes: Vec<_> = printed.iter().filter(own).flat_map(objects).map(bbox).collect();
-        let lane = walks[index % 2].bbox(0.).union(walks[index % 2].bbox(8.));
-        assert!(!boxes.is_empty() && boxes.iter().all(|found| found.share_inside(lane) > 0.6), "cam{index}: {boxes:?}");
+        node.printed().iter().filter(own).flat_map(objects).filter(|object| object["held"] != true).map(bbox).collect()
+    };
+    let shared_frames = || {
+        let tier = &node.status()["tiers"][0];
+        tier["frames"].as_u64().unwrap() - tier["batches"].as_u64().unwrap()
+    };
+    // A camera's first frames are examined whole.
+    eventually("crops from every camera", || (0..4).all(|index| !found_in_crops(index).is_empty()));
+    let before = shared_frames();
+    eventually("many shared batches", || shared_frames() > before + 10);
+    for index in 0..4 {
+        let (boxes, lane) = (found_in_crops(index), walks[index % 2].bbox(0.).union(walks[index % 2].bbox(8.)));
+        assert!(boxes.iter().all(|found| found.share_inside(lane) > 0.6), "cam{index}: {boxes:?}");
     }
 }
