@@ -83,7 +83,9 @@ def make_clips(setting: Setting) -> tuple[Path, Path]:
     """The reference clip's street without its people, and a cycle that ends with ten seconds of them."""
     folder = setting.cache / "site"
     folder.mkdir(exist_ok=True)
-    empty = ffmpeg(setting.reference_clip, "-vf framestep=15,tmedian=radius=25 -frames:v 1 -update 1", folder / "empty.png")
+    empty = ffmpeg(
+        setting.reference_clip, "-vf framestep=15,tmedian=radius=25 -frames:v 1 -update 1", folder / "empty.png"
+    )
     length = LEAD_SECONDS + QUIET_PART_SECONDS
     encoded = ffmpeg(empty, f"-vf loop=-1:1,{CAMERA} -t {length} {ENCODER}", folder / "encoded.mp4")
     quiet = ffmpeg(encoded, f"-ss {LEAD_SECONDS} -c copy", folder / "quiet.mp4")
