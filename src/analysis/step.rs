@@ -89,7 +89,7 @@ impl Analysis {
         match input {
             Input::Configure(config) => self.configure(config, context, effects),
             Input::Totals(totals) => self.results.resume(totals, context.utc, effects),
-            Input::Place(placement) => self.place(placement),
+            Input::Place(placement) => self.place(placement, context.now),
             Input::Shadow(model) => self.set_shadow(model),
             Input::Frame(frame, facts) => self.admit(frame, facts, false, context, effects),
             Input::Overdue(frame, facts) => self.admit(frame, facts, true, context, effects),
@@ -186,7 +186,7 @@ impl Analysis {
         }
     }
 
-    fn place(&mut self, Placement { model, admitted, tier_load }: Placement) {
+    fn place(&mut self, Placement { model, admitted, tier_load }: Placement, now: Instant) {
         if model.as_ref().map(|model| model.id) != self.serving.as_ref().map(|serving| serving.model.id) {
             let mode = self.mode;
             if model.as_ref().zip(self.serving.as_ref()).is_none_or(|(new, old)| new.name != old.model.name) {
@@ -198,7 +198,8 @@ impl Analysis {
             }
         }
         self.throttle.admitted = admitted;
-        self.status.thrifty = self.mode == Mode::Regions && should_shrink(self.status.thrifty, tier_load);
+        let shrinks = should_shrink(self.status.thrifty, tier_load, self.activity.node_is_short(now));
+        self.status.thrifty = self.mode == Mode::Regions && shrinks;
         self.gate.set_thrifty(self.status.thrifty);
     }
 
