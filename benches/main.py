@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+import suite_alerts
 import suite_coco
 import suite_console
 import suite_cost
@@ -37,10 +38,11 @@ SUITES: dict[str, Callable[[Setting], Iterator[Table]]] = {
     "scenes": suite_scenes.scenes,
     "models": suite_models.models,
     "site": suite_site.site,
+    "alerts": suite_alerts.alerts,
     "soak": suite_soak.soak,
     "scale": suite_soak.scale,
 }
-ONLY_BY_NAME = ("scenes", "models", "site", "soak", "scale")
+ONLY_BY_NAME = ("scenes", "models", "site", "alerts", "soak", "scale")
 COUNTING_RATES = (4, 5, 6, 10)
 
 
@@ -62,7 +64,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__, allow_abbrev=False)
     add = parser.add_argument
     add("data", type=Path, metavar="DATA_DIR")
-    add("suites", nargs="*", metavar="SUITE", help=f"{', '.join(SUITES)} (default: all but the last five)")
+    add("suites", nargs="*", metavar="SUITE", help=f"{', '.join(SUITES)} (default: all but the last six)")
     add("--only", type=words, default=(), metavar="A,B", help=", ".join(CONTENDERS))
     add("--ultralytics", action="store_true", help="add Ultralytics (installs PyTorch: several GB)")
     add("--rounds", type=positive, default=3, help="timed runs of each contender or clip (default: 3)")

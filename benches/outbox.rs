@@ -73,6 +73,7 @@ fn main() -> Result<()> {
         mqtt: Some(MqttSettings::new(format!("mqtt://127.0.0.1:{port}").parse().map_err(anyhow::Error::msg)?)),
         webhooks: Vec::new(),
         outbox: OutboxSettings::default(),
+        history: false,
         stdout: Vec::new(),
     };
 

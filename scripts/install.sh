@@ -74,13 +74,13 @@ need_cargo() {
     command -v cargo >/dev/null || fail "cargo is missing. Install Rust with rustup, then run this again."
 }
 
-# need_venv NAME REQUIREMENTS: makes $dev_cache/NAME match a requirements file.
+# need_venv NAME REQUIREMENTS [PYTHON]: makes $dev_cache/NAME match a requirements file.
 need_venv() {
     local venv=$dev_cache/$1
     cmp -s "$2" "$venv/requirements.txt" && "$venv/bin/python" -c '' && return
     need_packages python3-venv
     say "Installing with pip into $venv: $(grep -v '^#' "$2" | xargs)"
-    python3 -m venv --clear "$venv" >&2
+    "${3:-python3}" -m venv --clear "$venv" >&2
     "$venv/bin/pip" install --quiet --no-compile --disable-pip-version-check -r "$2" >&2
     cp "$2" "$venv/requirements.txt"
 }
@@ -96,17 +96,17 @@ need_node_tools() {
     cp "$2" "$folder/packages.txt"
 }
 
-# need_conda_program NAME: puts a program from conda-forge on the path, unless it is there already.
+# need_conda_program NAME [PACKAGE]: puts a program from conda-forge on the path, unless it is there already.
 need_conda_program() {
     local prefix=$dev_cache/$1
     PATH=$PATH:$prefix/bin
     command -v "$1" >/dev/null && return
     say "Installing from conda-forge into $prefix: $1"
     if command -v micromamba >/dev/null; then
-        micromamba create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "$1" >&2
+        micromamba create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "${2:-$1}" >&2
     else
         need_venv conda "$repo/scripts/conda-requirements.txt"
-        "$dev_cache/conda/bin/python" "$repo/scripts/conda_install.py" "$prefix" "$1"
+        "$dev_cache/conda/bin/python" "$repo/scripts/conda_install.py" "$prefix" "${2:-$1}"
     fi
 }
 

@@ -55,6 +55,9 @@ pub mod schedule;
 #[cfg(feature = "video")]
 mod service;
 #[cfg(feature = "video")]
+#[doc(hidden)]
+pub mod store;
+#[cfg(feature = "video")]
 mod track;
 #[cfg(feature = "video")]
 #[doc(hidden)]

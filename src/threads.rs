@@ -2,8 +2,10 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::thread::{Builder, JoinHandle, Scope, ScopedJoinHandle};
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
+use crossbeam_channel::{Receiver, RecvTimeoutError};
 
 const NO_THREAD: &str = "cannot start a thread; raise the limit on processes";
 
@@ -29,4 +31,24 @@ pub fn contained<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
         let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
         Err(anyhow!("internal error: {}", text.unwrap_or("unknown")))
     })
+}
+
+/// A thread whose end can be awaited for a limited time.
+pub struct AwaitedThread {
+    finished: Receiver<()>,
+}
+
+impl AwaitedThread {
+    pub fn start(name: &str, work: impl FnOnce() + Send + 'static) -> Result<Self> {
+        let (running, finished) = crossbeam_channel::bounded::<()>(0);
+        spawn(name, move || {
+            work();
+            drop(running);
+        })?;
+        Ok(Self { finished })
+    }
+
+    pub fn ends_within(&self, limit: Duration) -> bool {
+        self.finished.recv_timeout(limit) == Err(RecvTimeoutError::Disconnected)
+    }
 }

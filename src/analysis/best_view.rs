@@ -96,6 +96,7 @@ mod tests {
             track,
             held: false,
             predicted: false,
+            speed_kmh: None,
             stationary: false,
         };
         chooser.choose(&[object], Size::new(640, 480), StreamTime::from_secs(seconds))

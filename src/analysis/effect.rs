@@ -7,12 +7,13 @@ use crate::config::CameraConfig;
 use crate::infer::task::Query;
 use crate::prepare::{Plan, Region};
 use crate::schedule::Urgency;
-use crate::types::{Counts, DetectionMessage, EventKind, Frame, StreamTime, Subject, Utc};
+use crate::types::{Concealment, Counts, DetectionMessage, EventKind, Frame, Name, Object, StreamTime, Subject, Utc};
 
 pub enum Effect {
     /// The caller owes one `Answered` or `Dropped` for it.
     Examine(Work),
     Event(Occurrence),
+    Alerts(Box<AlertedFrame>),
     Counts(Counts),
     Report(Box<FrameResult>),
     Online(bool),
@@ -39,6 +40,8 @@ pub struct Work {
     pub urgency: Urgency,
     /// The first region is a whole frame of a stream. Its shape will recur, and is worth compiling the model for.
     pub shape_recurs: bool,
+    /// Nobody may be shown these pixels as they are.
+    pub is_private: bool,
 }
 
 /// An event that has no id yet.
@@ -49,6 +52,25 @@ pub struct Occurrence {
     pub initial: bool,
     pub time: Utc,
     pub stream_time: StreamTime,
+    pub speed_kmh: Option<f64>,
+    pub direction_name: Option<Name>,
+    pub count_since: Option<Utc>,
+}
+
+/// A frame's alerts come with its other events, so that a crash takes all of them or none.
+pub struct AlertedFrame {
+    pub events: Vec<Occurrence>,
+    pub alerts: Vec<(Occurrence, AlertView)>,
+    pub config: Arc<CameraConfig>,
+}
+
+/// What an alert's picture is made from.
+#[derive(Clone)]
+pub struct AlertView {
+    pub frame: Frame,
+    /// The first is the alert's subject.
+    pub objects: Vec<Object>,
+    pub concealment: Concealment,
 }
 
 /// The outcome of a frame that was examined or skipped.
@@ -63,6 +85,7 @@ pub struct FrameResult {
     pub counts: Counts,
     pub plan: Plan,
     pub rejected: Vec<Rejected>,
+    pub concealment: Concealment,
     /// The objects whose picture should be taken from this frame.
     pub best_views: Vec<BestView>,
 }

@@ -1,5 +1,6 @@
 //! What can happen to a camera.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -8,7 +9,7 @@ use crate::config::CameraConfig;
 use crate::infer::task::Findings;
 use crate::ingest::Facts;
 use crate::schedule::{DropReason, ModelId, Role};
-use crate::types::{Counts, EndReason, Frame, Utc};
+use crate::types::{Counts, EndReason, Frame, Name, Utc};
 
 /// What a step may need from outside.
 pub struct Context<'a> {
@@ -22,6 +23,10 @@ pub enum Input<'a> {
     Configure(&'a CameraConfig),
     /// The lines' totals of an earlier run. Totals only ever rise.
     Totals(&'a Counts),
+    /// When each alert was last raised in an earlier run.
+    LastAlerts(&'a BTreeMap<Name, Utc>),
+    /// The source is a recording that began then. Its times follow from that, not from the clock.
+    RecordedAt(Utc),
     Place(Placement),
     /// The candidate model to compare with, if any.
     Shadow(Option<Arc<ModelTraits>>),

@@ -3,6 +3,7 @@
 //! [`Analysis::step`] takes an [`Input`] and appends [`Effect`]s, which the caller carries out in order.
 
 mod activity;
+mod alerts;
 mod best_view;
 mod comparison;
 mod effect;
@@ -10,8 +11,10 @@ mod frame_order;
 mod input;
 mod merge;
 mod model;
+mod privacy;
 mod results;
 mod shadow;
+mod speeds;
 mod status;
 mod step;
 #[cfg(test)]
@@ -19,7 +22,7 @@ mod tests;
 mod tracking;
 
 pub use best_view::BestView;
-pub use effect::{Effect, FrameResult, Occurrence, Work};
+pub use effect::{AlertView, AlertedFrame, Effect, FrameResult, Occurrence, Work};
 pub use input::{Context, Input, Outage, Placement, Purpose};
 pub use merge::Rejected;
 pub use model::ModelTraits;

@@ -2,13 +2,17 @@
 
 use std::sync::Arc;
 
+use super::alerts::{Alerts, TrackedFrame};
 use super::best_view::ViewChooser;
 use super::merge::{Merged, merge};
+use super::privacy::Privacy;
+use super::speeds::Speeds;
 use super::tracking::{TrackEvent, Tracking};
-use super::{Context, Effect, FrameResult, ModelTraits, Occurrence};
+use super::{AlertView, AlertedFrame, Context, Effect, FrameResult, ModelTraits, Occurrence};
 use crate::config::CameraConfig;
 use crate::infer::task::Findings;
 use crate::prepare::{Plan, Region};
+use crate::rules::Trigger;
 use crate::track::Track;
 use crate::types::{BBox, Counts, DetectionMessage, EndReason, EventKind, Examined, Frame, Name, SCHEMA, Utc};
 
@@ -39,6 +43,11 @@ impl PlannedFrame {
 pub(super) struct Results {
     pub tracking: Tracking,
     pub views: ViewChooser,
+    pub alerts: Alerts,
+    speeds: Speeds,
+    privacy: Privacy,
+    /// The settings that events are described by.
+    config: Arc<CameraConfig>,
     /// The last newsworthy message had objects.
     occupied: bool,
     /// As last reported.
@@ -46,14 +55,26 @@ pub(super) struct Results {
 }
 
 impl Results {
+    pub fn new(config: &Arc<CameraConfig>) -> Self {
+        let mut results = Self { config: config.clone(), ..Self::default() };
+        results.tracking.configure(config);
+        results.alerts.configure(config);
+        results
+    }
+
     pub fn counts(&self) -> Counts {
         self.counts.clone().unwrap_or_default()
     }
 
-    pub fn configure(&mut self, config: &CameraConfig, time: Utc, effects: &mut Vec<Effect>) {
-        if !config.snapshots {
+    pub fn configure(&mut self, config: &Arc<CameraConfig>, time: Utc, effects: &mut Vec<Effect>) {
+        if !config.snapshots || config.hides_other_things_than(&self.config) {
             self.views = ViewChooser::default();
         }
+        if config.ground != self.config.ground {
+            self.speeds = Speeds::default();
+        }
+        self.config = config.clone();
+        self.alerts.configure(config);
         let changes = self.tracking.configure(config);
         self.report_changes(changes, time, effects);
     }
@@ -63,9 +84,16 @@ impl Results {
         self.report_changes(Vec::new(), time, effects);
     }
 
+    /// For a camera that sends no frames.
+    pub fn reset_totals(&mut self, time: Utc, effects: &mut Vec<Effect>) {
+        self.tracking.rules.reset_totals(time, &self.config.timezone);
+        self.report_counts(effects);
+    }
+
     pub fn end_tracks(&mut self, reason: EndReason, time: Utc, effects: &mut Vec<Effect>) {
         let changes = self.tracking.end(reason);
         self.tracking.tracker.begin_stream();
+        self.alerts.end_stream();
         self.report_changes(changes, time, effects);
     }
 
@@ -75,10 +103,10 @@ impl Results {
         camera: &Name,
         planned: PlannedFrame,
         findings: Vec<Findings>,
-        config: &Arc<CameraConfig>,
         context: &Context,
         effects: &mut Vec<Effect>,
     ) -> FrameResult {
+        let config = &self.config.clone();
         let merged = planned.merge(findings, &planned.plan.regions, config);
         let PlannedFrame { frame, plan, model, source_seconds, .. } = planned;
         let (picture, now) = (frame.view(), frame.stream_time);
@@ -88,9 +116,20 @@ impl Results {
         }
         let looked_for = |track: &Track, expected: BBox| plan.covers(expected, track.scale(), picture.size);
         self.tracking.tracker.let_coast(&plan.coasting);
+        self.tracking.rules.reset_totals(frame.time, &config.timezone);
         let changes = self.tracking.update(&picture, now, &merged.kept, looked_for, config, context.next_track);
-        self.report_changes(changes, frame.time, effects);
-        let objects = self.tracking.tracker.objects();
+        if let Some(ground) = &config.ground {
+            self.speeds.observe(&self.tracking.tracker, ground);
+        }
+        let concealment = self.privacy.concealment(&self.tracking.tracker, &plan, &merged.rejected, config);
+        let (tracking, speeds) = (&self.tracking, &self.speeds);
+        let seen = TrackedFrame { frame: &frame, concealment: &concealment, tracking, speeds, changes: &changes };
+        let alerts = self.alerts.observe(&seen, config);
+        self.report_with_alerts(changes, alerts, frame.time, effects);
+        let mut objects = self.tracking.tracker.objects();
+        for object in &mut objects {
+            object.speed_kmh = object.track.and_then(|track| self.speeds.of(track));
+        }
         let has_news = plan.examined != Examined::None || objects.iter().any(|object| object.predicted);
         let newsworthy = if objects.is_empty() { self.occupied } else { has_news };
         if newsworthy {
@@ -111,29 +150,88 @@ impl Results {
             objects,
         };
         let (config, counts, rejected) = (config.clone(), self.counts(), merged.rejected);
-        FrameResult { message, frame, newsworthy, source_seconds, config, counts, plan, rejected, best_views }
+        FrameResult {
+            message,
+            frame,
+            newsworthy,
+            source_seconds,
+            config,
+            counts,
+            plan,
+            rejected,
+            concealment,
+            best_views,
+        }
     }
 
     /// An event about the camera itself.
     pub fn camera_event(&self, kind: EventKind, time: Utc) -> Effect {
-        Effect::Event(Occurrence {
+        Effect::Event(self.occurrence(kind, time))
+    }
+
+    fn occurrence(&self, kind: EventKind, time: Utc) -> Occurrence {
+        let (crossing, count_since) = match &kind {
+            EventKind::LineCross { line, direction, .. } => {
+                (Some((line, direction)), self.tracking.rules.total_since(line))
+            }
+            EventKind::Alert { line, direction, .. } => (line.as_ref().zip(direction.as_ref()), None),
+            _ => (None, None),
+        };
+        let direction_name = crossing.and_then(|(line, way)| self.config.lines.get(line)?.name_of(*way).cloned());
+        let stream_time = self.tracking.tracker.time();
+        Occurrence {
             kind,
             subject: None,
             initial: false,
             time,
-            stream_time: self.tracking.tracker.time(),
-        })
+            stream_time,
+            speed_kmh: None,
+            direction_name,
+            count_since,
+        }
     }
 
-    /// Reports the events, and then the counts if they changed.
-    fn report_changes(&mut self, changes: Vec<TrackEvent>, time: Utc, effects: &mut Vec<Effect>) {
-        let stream_time = self.tracking.tracker.time();
-        for TrackEvent { kind, subject, initial } in changes {
-            if let EventKind::ObjectEnd { .. } = kind {
-                self.views.track_ended(subject.track);
-            }
-            effects.push(Effect::Event(Occurrence { kind, subject: Some(subject), initial, time, stream_time }));
+    fn describe(&mut self, TrackEvent { kind, subject, initial }: TrackEvent, time: Utc) -> Occurrence {
+        let speed_kmh = self.speeds.of(subject.track);
+        if let EventKind::ObjectEnd { .. } = kind {
+            self.views.track_ended(subject.track);
+            self.speeds.track_ended(subject.track);
         }
+        Occurrence { subject: Some(subject), initial, speed_kmh, ..self.occurrence(kind, time) }
+    }
+
+    fn report_changes(&mut self, changes: Vec<TrackEvent>, time: Utc, effects: &mut Vec<Effect>) {
+        self.report_with_alerts(changes, Vec::new(), time, effects);
+    }
+
+    /// Reports the events and the alerts, and then the counts if they changed.
+    fn report_with_alerts(
+        &mut self,
+        changes: Vec<TrackEvent>,
+        alerts: Vec<(Trigger, AlertView)>,
+        time: Utc,
+        effects: &mut Vec<Effect>,
+    ) {
+        let mut raised = Vec::new();
+        for (Trigger { kind, objects }, view) in alerts {
+            let event =
+                TrackEvent { kind, subject: objects[0].subject.clone(), initial: objects[0].found_at.is_some() };
+            raised.push((self.describe(event, time), view));
+        }
+        let events: Vec<_> = changes.into_iter().map(|change| self.describe(change, time)).collect();
+        if raised.is_empty() {
+            effects.extend(events.into_iter().map(Effect::Event));
+        } else {
+            effects.push(Effect::Alerts(Box::new(AlertedFrame {
+                events,
+                alerts: raised,
+                config: self.config.clone(),
+            })));
+        }
+        self.report_counts(effects);
+    }
+
+    fn report_counts(&mut self, effects: &mut Vec<Effect>) {
         let counts = self.tracking.counts();
         if self.counts.as_ref() != Some(&counts) {
             effects.push(Effect::Counts(counts.clone()));

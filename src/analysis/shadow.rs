@@ -11,9 +11,8 @@ use super::{ModelTraits, Purpose, Work};
 use crate::config::CameraConfig;
 use crate::infer::task::Findings;
 use crate::prepare::Region;
-use crate::rules::same_label;
 use crate::schedule::{CameraId, Throttle, Urgency};
-use crate::types::{Frame, Name, Object};
+use crate::types::{Frame, Name, Object, same_label};
 
 #[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 #[non_exhaustive]
@@ -58,6 +57,7 @@ impl Shadow {
         let whole = Region::whole(frame.size(), config.size, self.model.canvas);
         self.pending = Some(PendingComparison { whole, served: served.to_vec() });
         Some(Work {
+            is_private: config.is_private(),
             purpose: Purpose::Shadow(self.model.id),
             frame: frame.clone(),
             regions: vec![whole],

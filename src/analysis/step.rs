@@ -14,7 +14,7 @@ use crate::infer::task::{Findings, Query};
 use crate::ingest::Facts;
 use crate::prepare::{Gate, Mode, Plan, Region, Restraint, WholeFrames};
 use crate::schedule::{Blindness, CameraId, DropReason, Sleep, Throttle, TimeLimits, Urgency, Workload, should_shrink};
-use crate::types::{EventKind, Examined, Frame, Name, View};
+use crate::types::{EventKind, Examined, Frame, Name, Utc, View};
 
 /// For a frame on a tier that nobody watches any more. The frames behind it must not wait for ever.
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
@@ -52,6 +52,7 @@ pub struct Analysis {
     gate: Gate,
     order: FrameOrder,
     results: Results,
+    recorded_at: Option<Utc>,
     /// As the source last said. `status` follows when the frames before have finished.
     connected: Option<bool>,
     /// A frame is being planned or tracked, so a panic now would leave it without an outcome.
@@ -62,13 +63,12 @@ pub struct Analysis {
 impl Analysis {
     /// `ordinal` counts the node's cameras from 0, and staggers their scans.
     pub fn new(id: CameraId, name: Name, config: &CameraConfig, pacing: Pacing, ordinal: usize) -> Self {
-        let mut results = Results::default();
-        results.tracking.configure(config);
+        let config = Arc::new(config.clone());
         Self {
             id,
             name,
             pacing,
-            config: Arc::new(config.clone()),
+            config: config.clone(),
             serving: None,
             shadow: None,
             throttle: Throttle::new(id),
@@ -78,7 +78,8 @@ impl Analysis {
             mode: config.gate,
             gate: Gate::new(config.gate_settings(config.gate), ordinal),
             order: FrameOrder::default(),
-            results,
+            results: Results::new(&config),
+            recorded_at: None,
             connected: None,
             frame_in_hand: false,
             status: CameraStatus::default(),
@@ -86,10 +87,20 @@ impl Analysis {
     }
 
     pub fn step(&mut self, input: Input, context: &Context, effects: &mut Vec<Effect>) {
+        let utc = self.recorded_at.map_or(context.utc, |start| Utc(start.0 + self.results.tracking.tracker.time().0));
+        let context = &Context { utc, ..*context };
         match input {
             Input::Configure(config) => self.configure(config, context, effects),
             Input::Totals(totals) => self.results.resume(totals, context.utc, effects),
-            Input::Place(placement) => self.place(placement, context.now),
+            Input::LastAlerts(times) => self.results.alerts.resume(times),
+            Input::RecordedAt(start) => self.recorded_at = Some(start),
+            Input::Place(placement) => {
+                self.place(placement, context.now);
+                // This comes regularly, also while no frames do.
+                if self.pacing == Pacing::Live && self.connected == Some(false) {
+                    self.results.reset_totals(context.utc, effects);
+                }
+            }
             Input::Shadow(model) => self.set_shadow(model),
             Input::Frame(frame, facts) => self.admit(frame, facts, false, context, effects),
             Input::Overdue(frame, facts) => self.admit(frame, facts, true, context, effects),
@@ -182,7 +193,7 @@ impl Analysis {
             let model = self.serving.take().map(|serving| serving.model);
             self.serve_with(model);
             self.gate.reconfigure(config.gate_settings(self.mode));
-            self.results.configure(config, context.utc, effects);
+            self.results.configure(&self.config, context.utc, effects);
         }
     }
 
@@ -246,6 +257,8 @@ impl Analysis {
 
     fn admit(&mut self, frame: Frame, facts: &Facts, is_overdue: bool, context: &Context, effects: &mut Vec<Effect>) {
         self.frame_in_hand = true;
+        let time = self.recorded_at.map_or(frame.time, |start| Utc(start.0 + frame.stream_time.0));
+        let frame = Frame { time, ..frame };
         if self.connected.replace(true) != Some(true) {
             self.go_online(&frame, facts, effects);
         }
@@ -308,6 +321,7 @@ impl Analysis {
             query: query.clone(),
             urgency: Urgency { arrived: planned.frame.arrived, priority: self.config.priority, limits },
             shape_recurs: planned.plan.examined == Examined::Full && !is_still,
+            is_private: self.config.is_private(),
             purpose: Purpose::Detect { slot: self.order.await_result(planned) },
         }));
         Ok(())
@@ -322,7 +336,7 @@ impl Analysis {
                 let of_trial = findings.split_off(planned.plan.regions.len().min(findings.len()));
                 self.audit(&planned, &findings, of_trial);
                 let deadline = (!planned.is_overdue).then_some(self.config.deadline.0);
-                let result = self.results.track(&self.name, planned, findings, &self.config, context, effects);
+                let result = self.results.track(&self.name, planned, findings, context, effects);
                 self.frame_in_hand = false;
                 self.status.count_result(&result, deadline, context.now);
                 self.activity.tracked(self.results.tracking.tracker.tracks(), result.frame.stream_time);

@@ -1,5 +1,6 @@
 //! A camera's analysis on a fake clock, with drawn pictures and a made-up model.
 
+mod alerts;
 mod audit;
 mod camera_moves;
 mod coasting;
@@ -7,4 +8,5 @@ mod counts;
 mod outcomes;
 mod policies;
 mod rig;
+mod speed;
 mod tracks;

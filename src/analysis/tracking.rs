@@ -138,6 +138,10 @@ impl Tracking {
         events.into_iter().map(mark).collect()
     }
 
+    pub fn is_initial(&self, track: u64) -> bool {
+        self.initial.contains(&track)
+    }
+
     pub fn counts(&self) -> Counts {
         let mut counts = Counts::default();
         for track in self.tracker.tracks().iter().filter(|track| track.id().is_some()) {

@@ -48,7 +48,7 @@ enum Command {
 
 fn is_bad_usage(error: &anyhow::Error) -> bool {
     #[cfg(feature = "video")]
-    if error.is::<crate::config::ConfigError>() {
+    if error.is::<crate::config::ConfigError>() || error.is::<crate::store::BadQuery>() {
         return true;
     }
     error.is::<crate::infer::BadLabels>()

@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use jiff::tz::TimeZone;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::ingest::{self, Aspect, Source, Transport};
 use crate::prepare::{self, Mode};
-use crate::rules::{BoxFilter, LabelLimits, LineSettings, ZoneSettings};
+use crate::rules::{AlertSettings, BoxFilter, Ground, LabelLimits, LineSettings, ZoneSettings};
 use crate::schedule::Sleep;
 use crate::track;
 use crate::types::{Name, Polygon, Secret, Span};
@@ -18,6 +19,8 @@ use crate::types::{Name, Polygon, Secret, Span};
 #[non_exhaustive]
 pub struct CameraConfig {
     pub url: Option<Source>,
+    /// A sharper stream of the same view, for alerts' pictures and clips. It is decoded only for a picture.
+    pub main_url: Option<Source>,
     pub username: Option<String>,
     /// As typed, never URL-encoded.
     pub password: Option<Secret>,
@@ -87,12 +90,25 @@ pub struct CameraConfig {
     pub snapshot_crop: bool,
     pub zones: BTreeMap<Name, ZoneSettings>,
     pub lines: BTreeMap<Name, LineSettings>,
+    /// Gives objects a speed.
+    pub ground: Option<Ground>,
+    /// Polygons that are blacked out of every picture.
+    pub privacy_masks: Vec<Polygon>,
+    /// Labels whose objects are blurred in every picture.
+    pub blur: Vec<String>,
+    /// Those of the file's alerts that apply to this camera.
+    #[serde(skip)]
+    pub(crate) alerts: BTreeMap<Name, AlertSettings>,
+    /// The node's.
+    #[serde(skip)]
+    pub(crate) timezone: TimeZone,
 }
 
 impl Default for CameraConfig {
     fn default() -> Self {
         Self {
             url: None,
+            main_url: None,
             username: None,
             password: None,
             password_file: None,
@@ -131,6 +147,11 @@ impl Default for CameraConfig {
             snapshot_crop: true,
             zones: BTreeMap::new(),
             lines: BTreeMap::new(),
+            ground: None,
+            privacy_masks: Vec::new(),
+            blur: Vec::new(),
+            alerts: BTreeMap::new(),
+            timezone: TimeZone::UTC,
         }
     }
 }
@@ -159,6 +180,21 @@ impl CameraConfig {
     /// As [`Self::ingest`], with a file played once and as fast as it goes.
     pub(crate) fn ingest_once(&self) -> Option<ingest::SourceSettings> {
         Some(ingest::SourceSettings { paced: false, repeat: false, ..self.ingest()? })
+    }
+
+    /// How to read `main_url`, if an alert has a use for it. Boxes to blur are known only in the analysed stream.
+    pub(crate) fn main_ingest(&self) -> Option<ingest::SourceSettings> {
+        let source = self.main_url.clone().filter(|_| !self.alerts.is_empty() && self.blur.is_empty())?;
+        Some(ingest::SourceSettings { source, aspect: None, ..self.ingest()? })
+    }
+
+    /// Whether its pictures hide anything.
+    pub(crate) fn is_private(&self) -> bool {
+        !self.privacy_masks.is_empty() || !self.blur.is_empty()
+    }
+
+    pub(crate) fn hides_other_things_than(&self, other: &Self) -> bool {
+        self.privacy_masks != other.privacy_masks || self.blur != other.blur
     }
 
     /// `mode` is what [`Self::gate`] comes to with the camera's model.

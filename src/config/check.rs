@@ -1,94 +1,18 @@
 //! The rules that a key's type alone cannot hold.
 
 use std::collections::BTreeSet;
-use std::fmt::Display;
-use std::ops::RangeInclusive;
 
+use jiff::tz::TimeZone;
+
+use super::checker::Checker;
 use super::problem::{FoundProblems, KeyPath, quoted, suggest};
-use super::{CameraConfig, Config, Device, Precision, TierConfig};
+use super::{CameraConfig, Config, Device, NodeConfig, Precision, TierConfig};
 use crate::ingest::Profile;
 use crate::model;
-use crate::rules::same_label;
-use crate::types::Span;
-
-const LONGEST_NAME: usize = 100;
-
-/// Reports findings below one table.
-pub(super) struct Checker<'a> {
-    pub path: KeyPath,
-    pub findings: &'a mut FoundProblems,
-}
+use crate::spelling::did_you_mean;
+use crate::types::{Span, same_label};
 
 impl Checker<'_> {
-    fn below(&mut self, key: &str) -> Checker<'_> {
-        Checker { path: self.path.key(key), findings: self.findings }
-    }
-
-    fn entry(&mut self, key: &str, index: usize) -> Checker<'_> {
-        Checker { path: self.path.key(key).index(index), findings: self.findings }
-    }
-
-    fn refuse(&mut self, key: &str, message: impl Into<String>) {
-        self.findings.add(self.path.key(key), message);
-    }
-
-    fn refuse_all(&mut self, problems: Vec<(&str, String)>) {
-        problems.into_iter().for_each(|(key, message)| self.refuse(key, message));
-    }
-
-    fn within<T: PartialOrd + Display>(&mut self, key: &str, value: impl Into<Option<T>>, range: RangeInclusive<T>) {
-        if let Some(value) = value.into().filter(|value| !range.contains(value)) {
-            self.refuse(key, format!("{value} is out of range; use {} to {}", range.start(), range.end()));
-        }
-    }
-
-    fn fraction(&mut self, key: &str, value: impl Into<Option<f64>>) {
-        match value.into() {
-            Some(value) if (2.0..=100.0).contains(&value) => {
-                self.refuse(
-                    key,
-                    format!("{value} looks like a percentage; write {}, a fraction from 0 to 1", value / 100.0),
-                );
-            }
-            value => self.within(key, value, 0.0..=1.0),
-        }
-    }
-
-    fn together(&mut self, one: (&str, Option<f64>), other: (&str, Option<f64>)) {
-        for (given, missing) in [(one, other), (other, one)] {
-            if given.1.is_some() && missing.1.is_none() && !self.findings.covers(&self.path.key(missing.0)) {
-                self.refuse(given.0, format!("gives no cost by itself; set `{}` too", missing.0));
-            }
-        }
-    }
-
-    fn name(&mut self, key: &str, name: &str) {
-        if name.trim().is_empty() || name.chars().count() > LONGEST_NAME || name.contains(char::is_control) {
-            self.refuse(key, format!("a name needs 1 to {LONGEST_NAME} characters, and no control characters"));
-        } else if name.contains("://") {
-            self.refuse(key, "this is a URL, and a name is shown everywhere; choose a short name");
-        }
-    }
-
-    fn labels<'a>(&mut self, key: &str, labels: impl IntoIterator<Item = &'a String>, known: Option<&[String]>) {
-        let Some(known) = known else { return };
-        for label in labels {
-            if !self.findings.is_full()
-                && !known.iter().any(|known| known == label)
-                && !known.iter().any(|known| same_label(known, label))
-            {
-                self.refuse(
-                    key,
-                    format!(
-                        "the model has no label {}; {}",
-                        quoted(label),
-                        suggest(label, known.iter().map(String::as_str))
-                    ),
-                );
-            }
-        }
-    }
-
     fn model(&mut self, key: &str, name: Option<&str>, config: &Config) {
         let known = config
             .models
@@ -165,6 +89,22 @@ impl Checker<'_> {
                 );
             }
         }
+        for (name, line) in &camera.lines {
+            let mut all = self.below("lines");
+            let mut line_keys = all.below(name);
+            match line.names.as_deref() {
+                None => {}
+                Some([forward, backward]) if !same_label(forward, backward) => {
+                    [forward, backward].into_iter().for_each(|name| line_keys.name("names", name));
+                }
+                Some(_) => line_keys.refuse("names", "needs two different names, such as [\"in\", \"out\"]"),
+            }
+        }
+        self.labels("blur", &camera.blur, known);
+        let unseen = camera.blur.iter().find(|label| !camera.filter().wants(label));
+        if let Some(label) = unseen.filter(|_| !self.findings.covers(&self.path.key("blur"))) {
+            self.refuse("blur", format!("the camera does not look for {}; add it to its `labels`", quoted(label)));
+        }
         let mut filters = self.below("filters");
         for (label, limits) in &camera.filters {
             filters.labels(label, [label], known);
@@ -214,10 +154,25 @@ impl Checker<'_> {
     }
 }
 
+pub(super) fn node(node: &NodeConfig, findings: &mut FoundProblems) {
+    let mut checker = Checker { path: KeyPath::default().key("node"), findings };
+    if let Some(name) = &node.name {
+        checker.name("name", name);
+    }
+    if let Some(name) = node.timezone.as_ref().filter(|name| TimeZone::get(name).is_err()) {
+        let known: Vec<_> = jiff::tz::db().available().map(|name| name.to_string()).collect();
+        let fix = did_you_mean(name, known.iter().map(String::as_str));
+        let fix = fix.unwrap_or_else(|| "write it like \"Europe/London\", or leave it out for the system's".into());
+        checker.refuse("timezone", format!("there is no time zone {}; {fix}", quoted(name)));
+    }
+}
+
 pub(super) fn config(config: &Config, findings: &mut FoundProblems) {
+    node(&config.node, findings);
     let mut root = Checker { path: KeyPath::default(), findings };
-    if let Some(name) = &config.node.name {
-        root.below("node").name("name", name);
+    if let Some(history) = &config.history {
+        root.below("history").within("keep", history.keep, Span::secs(1)..=Span::secs(3650 * 86_400));
+        root.below("history").within("max_megabytes", history.max_megabytes, 0.1..=1e8);
     }
     if let Some(mqtt) = &config.mqtt {
         root.below("mqtt").refuse_all(mqtt.problems());
@@ -251,6 +206,10 @@ pub(super) fn config(config: &Config, findings: &mut FoundProblems) {
         root.below("models").below(name).refuse_all(settings.problems());
     }
     cameras(config, &mut root);
+    for (name, alert) in &config.alerts {
+        root.below("alerts").name(name, name);
+        root.below("alerts").below(name).alert(alert, config);
+    }
 }
 
 fn cameras(config: &Config, root: &mut Checker) {
@@ -261,6 +220,7 @@ fn cameras(config: &Config, root: &mut Checker) {
     root.below("defaults").camera(
         &CameraConfig {
             labels: None,
+            blur: Vec::new(),
             filters: Default::default(),
             zones: Default::default(),
             lines: Default::default(),

@@ -9,8 +9,11 @@ pub(super) fn explain(message: &str, keys: &[String], is_list: bool) -> String {
         [kind, _] if is_list && (kind == "zones" || kind == "lines") => {
             "must be a table; write { points = [...] }".into()
         }
-        [_, _, key] if is_misshapen && key == "points" => {
+        [.., key] if is_misshapen && key == "points" => {
             "must be a list of [x, y] points, such as [[0.1, 0.5], [0.6, 0.5], [0.6, 1]]".into()
+        }
+        [key] if is_misshapen && key == "clip" => {
+            "must be a table, such as { before = \"5s\", after = \"10s\" }".into()
         }
         [key] if is_misshapen && key.ends_with("_masks") => {
             "must be a list of polygons, such as [[[0, 0], [1, 0], [1, 0.3]]], with three brackets".into()

@@ -11,12 +11,25 @@ use serde_json::{Map, Value};
 use super::problem::{ConfigError, FoundProblems, KeyPath, KeyStep, Problem, suggest};
 use super::section::{SectionReader, entries};
 use super::text::{self, Parsed};
-use super::{CameraConfig, Config, Overrides, check};
+use super::{CameraConfig, Config, NodeConfig, Overrides, check};
 use crate::model;
 
-const SECTIONS: [&str; 10] =
-    ["node", "mqtt", "webhooks", "outbox", "http", "snapshots", "tiers", "models", "defaults", "cameras"];
-const MOST_ENTRIES: [(&str, usize); 4] = [("cameras", 20_000), ("webhooks", 64), ("tiers", 16), ("models", 256)];
+const SECTIONS: [&str; 12] = [
+    "node",
+    "mqtt",
+    "webhooks",
+    "outbox",
+    "history",
+    "http",
+    "snapshots",
+    "tiers",
+    "models",
+    "defaults",
+    "cameras",
+    "alerts",
+];
+const MOST_ENTRIES: [(&str, usize); 5] =
+    [("cameras", 20_000), ("webhooks", 64), ("tiers", 16), ("models", 256), ("alerts", 256)];
 /// Every camera gets its own copy of the defaults, so a small file could fill the memory.
 const MOST_INHERITED_BYTES: usize = 32 << 20;
 
@@ -26,6 +39,26 @@ impl Config {
         let bytes =
             text::read_bytes(path).map_err(|error| ConfigError { file: Some(path.into()), ..unreadable(error) })?;
         Self::from_bytes(&bytes, path, overrides, &|name| std::env::var(name).ok())
+    }
+
+    /// For a command that only looks at the state folder. It needs none of the variables and files of other tables.
+    pub(crate) fn load_node(path: &Path) -> Result<NodeConfig, ConfigError> {
+        let refuse = |problems: Vec<Problem>| ConfigError { file: Some(path.into()), problems };
+        let bytes = text::read_bytes(path).map_err(|error| format!("cannot read it: {error}"));
+        let text = bytes.and_then(|bytes| text::decode(&bytes));
+        let text = text.map_err(|cause| refuse(ConfigError::usage("", cause).problems))?;
+        let parsed = Parsed::new(&text).map_err(|problem| refuse(vec![problem]))?;
+        let absolute = std::path::absolute(path).unwrap_or_default();
+        let mut reader = SectionReader {
+            folder: absolute.parent().unwrap_or(&absolute),
+            variable: &|name| std::env::var(name).ok(),
+            file: &text::read_bytes,
+            findings: FoundProblems::default(),
+        };
+        let node = reader.table(&mut parsed.values(&mut FoundProblems::default()), "node").unwrap_or_default();
+        check::node(&node, &mut reader.findings);
+        let problems: Vec<_> = reader.findings.0.into_iter().map(|(path, why)| parsed.locate(&path, why)).collect();
+        if problems.is_empty() { Ok(node) } else { Err(refuse(problems)) }
     }
 
     /// `path` names the file in errors and anchors relative paths; `variable` looks up a `${NAME}`.
@@ -73,6 +106,7 @@ impl Config {
         if !problems.is_empty() {
             return Err(refuse(problems));
         }
+        config.hand_out_alerts();
         // Last, so that every node refuses a file that any would.
         overrides.shard.into_iter().for_each(|shard| config.keep_only(shard));
         Ok(config)
@@ -86,6 +120,10 @@ impl Config {
             for label in of_zones.chain(of_lines).chain([&mut camera.labels]).flatten().flatten() {
                 *label = label.to_lowercase();
             }
+            camera.blur.iter_mut().for_each(|label| *label = label.to_lowercase());
+        }
+        for label in self.alerts.values_mut().flat_map(|alert| &mut alert.labels).flatten() {
+            *label = label.to_lowercase();
         }
         let cameras = self.cameras.values_mut().chain([&mut self.defaults]);
         let of_cameras = cameras.flat_map(|camera| [&mut camera.model, &mut camera.shadow]);
@@ -155,6 +193,8 @@ impl SectionReader<'_> {
             mqtt: self.table(root, "mqtt"),
             webhooks: self.list(root, "webhooks"),
             outbox: self.table(root, "outbox").unwrap_or_default(),
+            history: self.table(root, "history"),
+            alerts: self.named(root, "alerts").into_iter().map(|(name, alert)| (name.into(), alert)).collect(),
             http: self.table(root, "http").unwrap_or_default(),
             snapshots: self.table(root, "snapshots").unwrap_or_default(),
             tiers: self.list(root, "tiers"),

@@ -1,7 +1,9 @@
 //! The configuration file: reading it as people save it, and saying everything that is wrong at once.
 
+mod alerts;
 mod camera;
 mod check;
+mod checker;
 mod edit;
 mod explain;
 mod load;
@@ -24,10 +26,11 @@ pub use shard::Shard;
 pub use tier::TierConfig;
 pub(crate) use watch::Watched;
 
-pub use crate::deliver::{MqttSettings, OutboxSettings, Stream, WebhookSettings};
+pub use crate::deliver::{MqttSettings, OutboxSettings, Stream, WebhookPicture, WebhookSettings};
 pub use crate::infer::Precision;
 pub use crate::ingest::{Aspect, Source, Transport};
 pub use crate::model::{Device, Layout, ModelSettings};
 pub use crate::prepare::Mode;
-pub use crate::rules::{LabelLimits, LineSettings, ZoneSettings};
+pub use crate::rules::{Ground, LabelLimits, LineSettings, ZoneSettings};
 pub use crate::schedule::Sleep;
+pub use crate::store::HistorySettings;

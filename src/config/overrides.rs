@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::check::Checker;
+use super::checker::Checker;
 use super::problem::{ConfigError, FoundProblems, KeyPath, Problem, quoted};
 use super::{CameraConfig, Config, Shard, TierConfig};
 use crate::infer::Precision;

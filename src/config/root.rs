@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
+use jiff::tz::TimeZone;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -11,6 +12,8 @@ use super::problem::{self, ConfigError};
 use super::{CameraConfig, Shard, TierConfig};
 use crate::deliver::{self, MqttSettings, OutboxSettings, Stream, WebhookSettings};
 use crate::model::ModelSettings;
+use crate::rules::AlertSettings;
+use crate::store::HistorySettings;
 use crate::types::{Name, Secret};
 
 /// The effective settings: each camera already has the defaults that it did not override.
@@ -26,6 +29,8 @@ pub struct Config {
     pub webhooks: Vec<WebhookSettings>,
     #[serde(default)]
     pub outbox: OutboxSettings,
+    /// Without this table, no event or picture is kept on disk.
+    pub history: Option<HistorySettings>,
     #[serde(default)]
     pub http: HttpConfig,
     #[serde(default)]
@@ -39,6 +44,10 @@ pub struct Config {
     #[serde(default)]
     pub defaults: CameraConfig,
     pub cameras: BTreeMap<Name, CameraConfig>,
+    /// Named rules that raise an alert with a picture.
+    // Loading hands them to their cameras, so a later change here would have no effect.
+    #[serde(default)]
+    pub(crate) alerts: BTreeMap<Name, AlertSettings>,
     /// The share of the file's cameras that `cameras` holds, if not all.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(skip)]
@@ -54,11 +63,17 @@ pub struct Config {
 pub struct NodeConfig {
     /// Default: the host name, with `--shard` followed by the shard's number.
     pub name: Option<String>,
-    /// Holds the outbox and saved state. Default: `~/.local/state/watchpost`.
+    /// Holds the outbox, saved state and the history. Default: `~/.local/state/watchpost`.
     pub state_dir: Option<PathBuf>,
+    /// For hours, resets and reports, such as `Europe/London`. Default: the system's.
+    pub timezone: Option<String>,
 }
 
 impl NodeConfig {
+    pub(crate) fn timezone(&self) -> TimeZone {
+        self.timezone.as_deref().and_then(|name| TimeZone::get(name).ok()).unwrap_or_else(TimeZone::system)
+    }
+
     pub fn state_dir(&self) -> PathBuf {
         self.state_dir.clone().unwrap_or_else(crate::paths::state_dir)
     }
@@ -116,6 +131,11 @@ impl Config {
         self.shard = Some(shard);
     }
 
+    /// Only then is the state folder created.
+    pub(crate) fn has_outbox(&self) -> bool {
+        self.mqtt.is_some() || !self.webhooks.is_empty() || self.history.is_some()
+    }
+
     /// With no sink, `otherwise` goes to standard output.
     pub(crate) fn delivery(&self, otherwise: &[Stream]) -> deliver::Settings {
         let no_sink = self.mqtt.is_none() && self.webhooks.is_empty();
@@ -130,13 +150,15 @@ impl Config {
             mqtt,
             webhooks: self.webhooks.clone(),
             outbox: self.outbox.clone(),
+            history: self.history.is_some(),
             stdout: if no_sink { otherwise.to_vec() } else { Vec::new() },
         }
     }
 
     /// This config with what it leaves to the machine written out.
     pub fn spelled_out(mut self) -> Self {
-        self.node = NodeConfig { name: Some(self.node_name()), state_dir: Some(self.node.state_dir()) };
+        let timezone = self.node.timezone().iana_name().map(str::to_owned);
+        self.node = NodeConfig { name: Some(self.node_name()), state_dir: Some(self.node.state_dir()), timezone };
         self.http.listen = Some(self.http.listen());
         for camera in self.cameras.values_mut() {
             camera.model.get_or_insert_with(|| crate::model::DEFAULT_MODEL.into());

@@ -12,11 +12,24 @@ use super::text;
 
 const LONGEST_TEXT: usize = 64 << 10;
 const MOST_SHAPES: usize = 64;
-const SHAPE_KEYS: [&str; 4] = ["zones", "lines", "motion_masks", "object_masks"];
+const SHAPE_KEYS: [&str; 5] = ["zones", "lines", "motion_masks", "object_masks", "privacy_masks"];
 const SECRET_KEYS: [&str; 3] = ["password", "secret", "token"];
 const SECRET_FILE_KEYS: [&str; 3] = ["password_file", "secret_file", "token_file"];
 /// Keys whose values mean the same in any letter case.
-const WORD_KEYS: [&str; 7] = ["gate", "device", "devices", "precision", "transport", "layout", "send"];
+const WORD_KEYS: [&str; 12] = [
+    "gate",
+    "device",
+    "devices",
+    "precision",
+    "transport",
+    "layout",
+    "send",
+    "sleep",
+    "anchor",
+    "reset",
+    "days",
+    "picture",
+];
 
 pub(super) struct SectionReader<'a> {
     /// Paths are relative to this.
@@ -146,7 +159,7 @@ impl SectionReader<'_> {
                 anchored(text.as_ref())
             }
             "listen" => text.to_lowercase().replace("localhost:", "127.0.0.1:"),
-            "url" => match text.parse() {
+            "url" | "main_url" => match text.parse() {
                 Ok(Source::Path(path)) => anchored(&path),
                 _ => text.into(),
             },

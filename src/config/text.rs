@@ -62,11 +62,15 @@ impl<'a> Lines<'a> {
 /// Shows a value only when its key is known to be harmless: a misspelt `pasword` is a secret too.
 fn excerpt(line: &str) -> Option<String> {
     const HARMLESS: &str = "fps size labels confidence gate deadline priority device precision threads workers points dwell \
-        send nms_iou timeout decoder transport enabled scan_interval topic_prefix min_area max_area";
+        send nms_iou timeout decoder transport enabled scan_interval topic_prefix min_area max_area zone line direction \
+        cameras more_than for faster_than days cooldown timezone keep names reset metres blur max_rate";
     let line = &line[..line.floor_char_boundary(200)];
     let is_plain = |text: &str| !text.contains(['#', '@', ':', '=', '?']);
     let shown = match line.split_once('=') {
         Some((key, value)) if HARMLESS.split(' ').any(|known| known == key.trim()) && is_plain(value) => {
+            line.to_owned()
+        }
+        Some((key, value)) if key.trim() == "hours" && value.chars().all(|c| "0123456789:.,- '\"".contains(c)) => {
             line.to_owned()
         }
         // A token on a line of its own may end in base64's padding.

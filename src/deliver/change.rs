@@ -8,7 +8,8 @@ use tokio::runtime::Handle;
 
 use super::delivery::{Delivery, GOODBYE, LAST_COMMIT};
 use super::destinations::Destinations;
-use super::outbox::{Outbox, OutboxSetup};
+use super::outbox::{Outbox, OutboxSetup, Recipient};
+use super::recipients::HISTORY;
 use super::settings::{Settings, Stream};
 use super::sink::{SinkPlan, stop_sinks};
 use super::stdout::Stdout;
@@ -26,7 +27,7 @@ pub struct DeliveryChange<'a> {
 }
 
 impl Delivery {
-    /// Starts the sinks without waiting for any to connect. With no MQTT and no webhook it touches no disk.
+    /// Starts the sinks without waiting for any to connect. With no MQTT, webhook or history it touches no disk.
     pub fn start(settings: &Settings, runtime: Handle) -> anyhow::Result<Self> {
         let delivery = Self::without_sinks(runtime);
         delivery.reconfigure(settings)?;
@@ -65,7 +66,7 @@ impl<'a> DeliveryChange<'a> {
         };
         let is_open = old.outbox.as_ref().is_some_and(|outbox| outbox.is_in(&settings.state_dir));
         let mut new_outbox = None;
-        if !plans.is_empty() && !is_open {
+        if (!plans.is_empty() || settings.history) && !is_open {
             let setup = outbox_setup(settings, &plans);
             new_outbox = Some(Arc::new(Outbox::open(&settings.state_dir, setup, provisional)?));
         }
@@ -84,6 +85,7 @@ impl<'a> DeliveryChange<'a> {
             outbox: self.new_outbox.clone().or_else(|| old.outbox.clone()),
             sinks: Vec::new(),
             takes_events: !setup.recipients.is_empty(),
+            has_history: self.settings.history,
             stdout: self.stdout,
             stdout_streams: self.settings.stdout.clone(),
         };
@@ -106,9 +108,11 @@ impl<'a> DeliveryChange<'a> {
 }
 
 fn outbox_setup(settings: &Settings, plans: &[SinkPlan]) -> OutboxSetup {
+    let readers = plans.iter().filter(|plan| plan.sends(Stream::Events) || plan.sends(Stream::Alerts));
+    let history = settings.history.then(|| Recipient { key: HISTORY.into(), name: HISTORY.into() });
     OutboxSetup {
         quota: settings.outbox.clone(),
-        recipients: plans.iter().filter(|plan| plan.sends(Stream::Events)).map(SinkPlan::recipient).collect(),
-        parked: plans.is_empty(),
+        recipients: readers.map(SinkPlan::recipient).chain(history).collect(),
+        parked: plans.is_empty() && !settings.history,
     }
 }

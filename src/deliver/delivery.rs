@@ -11,7 +11,8 @@ use tokio::runtime::Handle;
 use super::destinations::Destinations;
 use super::json::to_json;
 use super::mqtt::{Key, OFFLINE, ONLINE, Retained};
-use super::outbox::{LineKey, Outbox};
+use super::outbox::{Feed, LineKey, Outbox, PushedEvent};
+use super::recipients::HISTORY;
 use super::settings::Stream;
 use super::sink::{Sink, SinkPlan, stop_sinks};
 use super::status::DeliveryStatus;
@@ -19,7 +20,7 @@ use super::switch::Switch;
 use super::topic::CameraTopic;
 use super::wait::wait_until;
 use super::withheld::Withheld;
-use crate::types::{Crossings, DetectionMessage, EventRecord, Name};
+use crate::types::{DetectionMessage, EventKind, EventRecord, Name, RunningTotal, Utc};
 
 /// How long a sink gets to say goodbye.
 pub(super) const GOODBYE: Duration = Duration::from_secs(1);
@@ -73,9 +74,7 @@ impl Delivery {
         // The lock keeps a track's end from overtaking its withheld start.
         let mut destinations = self.destinations.write();
         if let Some(outbox) = next.outbox.as_ref().filter(|_| next.takes_events) {
-            for event in self.withheld.lock().release() {
-                outbox.push(event, true);
-            }
+            outbox.push(self.withheld.lock().release().map(|event| PushedEvent { event, is_for_sinks: true }));
         }
         *destinations = Arc::new(next);
     }
@@ -94,15 +93,32 @@ impl Delivery {
 
     /// Queues `event` for the next commit, after which the sinks send it.
     pub fn event(&self, event: &EventRecord) {
-        // The guard keeps a reload from closing this outbox before the event is in it.
+        self.events(vec![event.clone()]);
+    }
+
+    /// As [`Self::event`]. A crash takes all of them or none.
+    pub fn events(&self, events: Vec<EventRecord>) {
+        // The guard keeps a reload from closing this outbox before the events are in it.
         let destinations = self.destinations.read();
-        let is_for_sinks = destinations.takes_events || self.withheld.lock().must_store(event);
+        let mut pushed = Vec::new();
+        for mut event in events {
+            let stream = if matches!(event.kind, EventKind::Alert { .. }) { Stream::Alerts } else { Stream::Events };
+            if let Some(stdout) = destinations.stdout_for(stream) {
+                let picture = event.picture_base64.take();
+                stdout.print(&to_json(&event));
+                event.picture_base64 = picture;
+            }
+            let is_for_sinks = destinations.takes_events || self.withheld.lock().must_store(&event);
+            pushed.push(PushedEvent { event, is_for_sinks });
+        }
         if let Some(outbox) = &destinations.outbox {
-            outbox.push(event.clone(), is_for_sinks);
+            outbox.push(pushed);
         }
-        if let Some(stdout) = destinations.stdout_for(Stream::Events) {
-            stdout.print(&to_json(event));
-        }
+    }
+
+    /// The events and alerts that the history has yet to store. A change of `state_dir` needs a new one.
+    pub(crate) fn history_feed(&self) -> Option<Feed> {
+        Some(self.destinations().outbox.as_ref()?.feed(HISTORY, &[Stream::Events, Stream::Alerts]))
     }
 
     /// Runs `hook` once the events so far are committed, so that what it publishes survives a crash.
@@ -162,8 +178,13 @@ impl Delivery {
     }
 
     /// The totals of a camera's lines, as the outbox has them.
-    pub fn totals(&self, camera: &str) -> BTreeMap<Name, Crossings> {
+    pub fn totals(&self, camera: &str) -> BTreeMap<Name, RunningTotal> {
         self.destinations().outbox.as_ref().map(|outbox| outbox.totals(camera)).unwrap_or_default()
+    }
+
+    /// When each of a camera's alerts was last raised.
+    pub fn last_alerts(&self, camera: &str) -> BTreeMap<Name, Utc> {
+        self.destinations().outbox.as_ref().map(|outbox| outbox.last_alerts(camera)).unwrap_or_default()
     }
 
     /// Forgets the totals of every other line.
@@ -192,7 +213,10 @@ impl Delivery {
         let destinations = self.destinations();
         let drains: Vec<_> = destinations.sinks.iter().map(|sink| sink.drain()).collect();
         wait_until(deadline - GOODBYE.min(limit / 2), || {
-            destinations.outbox.as_ref().is_none_or(|outbox| outbox.has_taken_all())
+            destinations
+                .outbox
+                .as_ref()
+                .is_none_or(|outbox| outbox.has_taken_all() && outbox.backlog_and_evicted(HISTORY).0 == 0)
                 && destinations.stdout.as_ref().is_none_or(|stdout| stdout.is_idle())
                 && drains.iter().all(|is_over| is_over())
         });

@@ -13,8 +13,9 @@ pub struct Destinations {
     /// It stays open when the last sink goes, so that its tracks are not taken for those of a run that crashed.
     pub outbox: Option<Arc<Outbox>>,
     pub sinks: Vec<Arc<Sink>>,
-    /// Whether any of `sinks` does.
+    /// Whether any of `sinks` does, or the history.
     pub takes_events: bool,
+    pub has_history: bool,
     pub stdout: Option<Arc<Stdout>>,
     pub stdout_streams: Vec<Stream>,
 }
@@ -26,7 +27,8 @@ impl Destinations {
 
     pub fn status(&self) -> DeliveryStatus {
         let mut sinks: Vec<_> = self.sinks.iter().map(|sink| sink.status()).collect();
-        let outbox = self.outbox.as_ref().filter(|_| !sinks.is_empty()).map(|outbox| outbox.status());
+        let outbox =
+            self.outbox.as_ref().filter(|_| !sinks.is_empty() || self.has_history).map(|outbox| outbox.status());
         sinks.extend(self.stdout.iter().filter(|_| !self.stdout_streams.is_empty()).map(|stdout| stdout.status()));
         DeliveryStatus { sinks, outbox: outbox.unwrap_or_default() }
     }

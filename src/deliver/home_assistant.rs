@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
-use super::topic::{self, CameraTopic, SWITCH_COMMAND};
+use super::topic::{self, ALERTS, CameraTopic, SWITCH_COMMAND};
+use crate::types::Name;
 
 /// Home Assistant says `online` here when it starts.
 pub(super) const BIRTH_TOPIC: &str = "homeassistant/status";
@@ -42,6 +43,11 @@ pub fn device_id(prefix: &str, camera: &str) -> String {
 /// `name` as a string in a template. Jinja reads JSON's escapes.
 fn quoted(name: &str) -> Value {
     name.into()
+}
+
+/// A removed topic's payload is empty, and Home Assistant ignores an empty result.
+fn template(expression: &str) -> String {
+    format!("{{{{ ({expression}) if value_json is defined else '' }}}}")
 }
 
 impl CameraDevice {
@@ -89,12 +95,41 @@ impl CameraDevice {
         self.add_count(format!("{key}_objects"), &format!("{zone} objects"), &count, "measurement");
     }
 
-    pub fn add_line(&mut self, line: &str) {
-        for direction in ["forward", "backward"] {
+    /// `names` are for forward and backward.
+    pub fn add_line(&mut self, line: &str, names: &[Name]) {
+        for (index, direction) in ["forward", "backward"].into_iter().enumerate() {
             let key = format!("line_{}_{direction}", safe_id("", line));
             let total = format!("value_json.lines.get({}, {{}}).get(\"{direction}\")", quoted(line));
-            self.add_count(key, &format!("{line} {direction}"), &total, "total_increasing");
+            let name = names.get(index).map_or(direction, AsRef::as_ref);
+            self.add_count(key.clone(), &format!("{line} {name}"), &total, "total_increasing");
+            self.components[&key]["unit_of_measurement"] = "crossings".into();
         }
+    }
+
+    pub fn add_alert(&mut self, alert: &str) {
+        let key = format!("alert_{}", safe_id("", alert));
+        let is_this_alert = format!("value_json.type == 'alert' and value_json.alert == {}", quoted(alert));
+        // An alert from the outbox may come while its camera is offline.
+        let availability = json!([{"topic": self.node_topic}]);
+        let event = json!({
+            "platform": "event",
+            "name": alert,
+            "event_types": ["alert"],
+            "state_topic": topic::of_camera(&self.prefix, &self.camera, ALERTS),
+            "value_template": template(&format!("dict(value_json, event_type='alert') | to_json if {is_this_alert} else ''")),
+            "qos": 1,
+            "availability": availability,
+        });
+        let image = json!({
+            "platform": "image",
+            "name": format!("{alert} picture"),
+            "image_topic": topic::of_alert_picture(&self.prefix, &self.camera, alert),
+            "content_type": "image/jpeg",
+            "qos": 1,
+            "availability": availability,
+        });
+        self.add(format!("{key}_picture"), image);
+        self.add(key, event);
     }
 
     fn add_occupancy(&mut self, key: String, name: &str, count: &str) {
@@ -103,7 +138,7 @@ impl CameraDevice {
             "name": name,
             "device_class": "occupancy",
             "state_topic": self.topic(CameraTopic::Counts),
-            "value_template": format!("{{{{ 'ON' if {count} else 'OFF' }}}}"),
+            "value_template": template(&format!("'ON' if {count} else 'OFF'")),
         });
         self.add(key, sensor);
     }
@@ -114,7 +149,7 @@ impl CameraDevice {
             "name": name,
             "state_class": class,
             "state_topic": self.topic(CameraTopic::Counts),
-            "value_template": format!("{{{{ {count} }}}}"),
+            "value_template": template(count),
         });
         self.add(key, sensor);
     }
@@ -173,6 +208,9 @@ mod tests {
         let mut device = CameraDevice::new("watchpost", "shed", "gate");
         device.add_zone(r#"a" }}\"#);
         let last = device.components.values().next_back().unwrap();
-        assert_eq!(last["value_template"], r#"{{ value_json.zones.get("a\" }}\\", 0) }}"#);
+        assert_eq!(
+            last["value_template"],
+            r#"{{ (value_json.zones.get("a\" }}\\", 0)) if value_json is defined else '' }}"#
+        );
     }
 }

@@ -20,6 +20,8 @@ pub struct Settings {
     pub mqtt: Option<MqttSettings>,
     pub webhooks: Vec<WebhookSettings>,
     pub outbox: OutboxSettings,
+    /// The history reads the outbox too.
+    pub history: bool,
     /// What to print as JSON Lines.
     pub stdout: Vec<Stream>,
 }
@@ -33,6 +35,20 @@ pub enum Stream {
     Events,
     /// Fresh or not at all.
     Detections,
+    /// As events.
+    Alerts,
+}
+
+/// How a webhook gets an alert's picture.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum WebhookPicture {
+    /// Only its path on the node's HTTP server.
+    #[default]
+    None,
+    /// In `picture_base64` too.
+    Base64,
 }
 
 /// The MQTT broker.
@@ -54,8 +70,13 @@ pub struct MqttSettings {
     /// Unique on the broker. Default: `watchpost-<node>`.
     pub client_id: Option<String>,
     /// What to publish beside the retained topics.
-    #[serde(default = "both_streams")]
+    #[serde(default = "all_streams")]
     pub send: Vec<Stream>,
+    /// `false` for a broker that refuses retained messages.
+    #[serde(default = "default_retain")]
+    pub retain: bool,
+    /// The most publishes a second. Default: no limit.
+    pub max_rate: Option<f64>,
     /// Announces each camera to Home Assistant as a device.
     #[serde(default)]
     pub home_assistant: bool,
@@ -88,8 +109,10 @@ pub struct WebhookSettings {
     /// A file that holds the secret.
     pub secret_file: Option<PathBuf>,
     /// What to send.
-    #[serde(default = "events_only")]
+    #[serde(default = "events_and_alerts")]
     pub send: Vec<Stream>,
+    #[serde(default)]
+    pub picture: WebhookPicture,
     /// The limit for one request.
     #[serde(default = "default_timeout")]
     pub timeout: Span,
@@ -117,12 +140,16 @@ fn default_prefix() -> String {
     "watchpost".into()
 }
 
-fn both_streams() -> Vec<Stream> {
-    vec![Stream::Events, Stream::Detections]
+fn all_streams() -> Vec<Stream> {
+    vec![Stream::Events, Stream::Alerts, Stream::Detections]
 }
 
-fn events_only() -> Vec<Stream> {
-    vec![Stream::Events]
+fn events_and_alerts() -> Vec<Stream> {
+    vec![Stream::Events, Stream::Alerts]
+}
+
+fn default_retain() -> bool {
+    true
 }
 
 fn default_keep_alive() -> Span {
@@ -142,7 +169,9 @@ impl MqttSettings {
             password_file: None,
             topic_prefix: default_prefix(),
             client_id: None,
-            send: both_streams(),
+            send: all_streams(),
+            retain: default_retain(),
+            max_rate: None,
             home_assistant: false,
             keep_alive: default_keep_alive(),
             ca_file: None,
@@ -188,6 +217,7 @@ impl MqttSettings {
                     .is_some_and(|id| id.is_empty() || id.len() > 256 || id.contains(char::is_control)),
                 "must be 1 to 256 bytes with no control character; leave it out to get one from the node's name",
             ),
+            ("max_rate", self.max_rate.is_some_and(|rate| !(1.0..=1e6).contains(&rate)), "must be from 1 to 1000000"),
             ("keep_alive", !(1..=3600).contains(&self.keep_alive.0.as_secs()), "must be from \"1s\" to \"1h\""),
             ("cert_file", self.cert_file.is_some() && self.key_file.is_none(), "needs its key; add `key_file`"),
             ("key_file", self.key_file.is_some() && self.cert_file.is_none(), "needs its certificate; add `cert_file`"),
@@ -202,7 +232,8 @@ impl WebhookSettings {
             name: None,
             secret: None,
             secret_file: None,
-            send: events_only(),
+            send: events_and_alerts(),
+            picture: WebhookPicture::None,
             timeout: default_timeout(),
             headers: BTreeMap::new(),
             ca_file: None,
@@ -220,7 +251,12 @@ impl WebhookSettings {
                 "`ca_file` is set but TLS is off; start it with https://",
             ),
             ("name", self.name.as_ref().is_some_and(|name| name.trim().is_empty()), "is empty; leave it out"),
-            ("send", self.send.is_empty(), "is empty; list \"events\", \"detections\" or both"),
+            ("send", self.send.is_empty(), "is empty; list any of \"events\", \"alerts\" and \"detections\""),
+            (
+                "picture",
+                self.picture != WebhookPicture::None && !self.send.contains(&Stream::Alerts),
+                "only alerts have pictures; add \"alerts\" to `send`",
+            ),
             ("timeout", !(1..=600_000).contains(&self.timeout.0.as_millis()), "must be from \"1ms\" to \"10m\""),
         ]);
         problems.extend(self.secret.as_ref().and_then(|secret| Signer::new(secret).err()).map(|why| ("secret", why)));

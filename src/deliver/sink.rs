@@ -53,11 +53,15 @@ pub struct Sink {
 }
 
 impl Identity {
-    fn sends(&self, stream: Stream) -> bool {
+    fn streams(&self) -> &[Stream] {
         match &self.target {
-            SinkTarget::Mqtt { settings, .. } => settings.send.contains(&stream),
-            SinkTarget::Webhook(settings) => settings.send.contains(&stream),
+            SinkTarget::Mqtt { settings, .. } => &settings.send,
+            SinkTarget::Webhook(settings) => &settings.send,
         }
+    }
+
+    fn sends(&self, stream: Stream) -> bool {
+        self.streams().contains(&stream)
     }
 }
 
@@ -128,7 +132,7 @@ impl SinkPlan {
             posting: false.into(),
             stop: Notify::new(),
         });
-        let feed = outbox.feed(&identity.recipient.key);
+        let feed = outbox.feed(&identity.recipient.key, identity.streams());
         let task = match client {
             Client::Mqtt(mqtt) => runtime.spawn(mqtt.run(link.clone(), feed, retained.clone(), switches.clone())),
             Client::Webhook(webhook) => runtime.spawn(webhook.run(link.clone(), feed)),

@@ -6,6 +6,7 @@ use std::fmt::Write;
 const NODES: &str = "_node";
 /// Below a camera: takes `ON` or `OFF`.
 pub const SWITCH_COMMAND: &str = "enabled/set";
+pub const ALERTS: &str = "alerts";
 
 /// The retained topics below a camera.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -33,6 +34,10 @@ impl CameraTopic {
 
 pub fn of_camera(prefix: &str, camera: &str, subtopic: &str) -> String {
     format!("{prefix}/{}/{subtopic}", topic_segment(camera))
+}
+
+pub fn of_alert_picture(prefix: &str, camera: &str, alert: &str) -> String {
+    of_camera(prefix, camera, &format!("{ALERTS}/{}/picture", topic_segment(alert)))
 }
 
 /// A node's status topic.

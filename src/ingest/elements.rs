@@ -17,7 +17,9 @@ fn missing_element(factory: &str) -> anyhow::Error {
     let package = match factory {
         "h264parse" | "h265parse" | "x265enc" | "hlsdemux" | "tsdemux" | "rtmp2src" | "srtsrc" => "plugins-bad",
         "x264enc" => "plugins-ugly",
-        "parsebin" | "decodebin" | "videoconvert" | "appsink" | "appsrc" | "videotestsrc" => "plugins-base",
+        "parsebin" | "decodebin" | "videoconvert" | "appsink" | "appsrc" | "videotestsrc" | "giostreamsink" => {
+            "plugins-base"
+        }
         _ if factory.starts_with("av") => "libav",
         _ => "plugins-good",
     };

@@ -11,7 +11,7 @@ use gstreamer_rtsp_server::{RTSPFilterResult, RTSPMediaFactory, RTSPServer, prel
 use super::elements;
 
 /// Every access unit of a clip, in decoding order.
-struct Clip {
+struct LoopedVideo {
     caps: gst::Caps,
     units: Vec<gst::Buffer>,
     /// Each unit's place in showing order.
@@ -21,7 +21,7 @@ struct Clip {
     step: gst::ClockTime,
 }
 
-impl Clip {
+impl LoopedVideo {
     fn read(path: &Path) -> anyhow::Result<Self> {
         let description = "filesrc name=in ! parsebin ! h264parse config-interval=-1 \
             ! video/x-h264,stream-format=byte-stream,alignment=au ! appsink name=out sync=false";
@@ -78,7 +78,7 @@ impl LoopbackCameras {
     /// Serves `/cam0`, `/cam1` and so on, each from another point of the clip. Port 0 takes a free one.
     pub fn start(clip: &Path, count: usize, port: u16) -> anyhow::Result<Self> {
         elements::init()?;
-        let clip = Arc::new(Clip::read(clip)?);
+        let clip = Arc::new(LoopedVideo::read(clip)?);
         let server = RTSPServer::new();
         server.set_address("127.0.0.1");
         server.set_service(&port.to_string());

@@ -7,19 +7,19 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::connection::Connection;
-use super::decoder::decode;
+use super::decoder::{decode, log_only};
 use super::diagnose::why_unreachable;
 use super::receive::{RtspDialect, receive};
 use super::reconnect::Retries;
 use super::sampler::Sampler;
 use super::shown::{Declared, as_shown};
 use super::still::Still;
-use super::teardown::{AwaitedThread, Teardowns};
+use super::teardown::Teardowns;
 use super::watchdog::{TICK, Watchdog};
-use super::{Cause, Facts, Failure, Listener, Source, SourceSettings, Stop, elements};
+use super::{Cause, Facts, Failure, Listener, PacketLog, Source, SourceSettings, Stop, elements};
 use crate::files::{is_picture, media_files};
 use crate::resources::check_room_for_threads;
-use crate::threads::contained;
+use crate::threads::{AwaitedThread, contained};
 
 /// About as many as a connection through `rtspsrc` starts.
 const CONNECTION_THREADS: usize = 6;
@@ -36,6 +36,8 @@ pub struct Player {
     /// Keeps a looped file from warning on every lap.
     warned_short: bool,
     first_picture_within: Duration,
+    log: Arc<PacketLog>,
+    decodes: bool,
 }
 
 impl Player {
@@ -50,12 +52,23 @@ impl Player {
             facts: Facts::default(),
             warned_short: false,
             first_picture_within: Duration::MAX,
+            log: Arc::default(),
+            decodes: true,
         }
     }
 
     /// Gives up on a live source that sends data but no picture for `limit`, if the watchdog has not by then.
     pub fn first_picture_within(self, limit: Duration) -> Self {
         Self { first_picture_within: limit, ..self }
+    }
+
+    pub(crate) fn logging_to(self, log: Arc<PacketLog>) -> Self {
+        Self { log, ..self }
+    }
+
+    /// Its listener then gets no frames.
+    pub(crate) fn without_decoding(self) -> Self {
+        Self { decodes: false, ..self }
     }
 
     /// What the last connection saw.
@@ -169,8 +182,12 @@ impl Player {
         stop: &Stop,
     ) -> Result<(), Failure> {
         let (shared, sampler) = (connection.clone(), self.sampler.clone());
+        let (log, decodes) = (self.log.clone(), self.decodes);
         let decoder = AwaitedThread::start("decoder", move || {
-            contained(|| Ok(decode(&shared, &sampler)?)).unwrap_or_else(|error| shared.fail(error.into()));
+            if !decodes {
+                return log_only(&shared, &log);
+            }
+            contained(|| Ok(decode(&shared, &sampler, &log)?)).unwrap_or_else(|error| shared.fail(error.into()));
         })?;
         let watchdog = Watchdog::new(connection, stop, &self.teardowns, self.first_picture_within);
         // The decoder's thread must be released whatever happens.

@@ -32,6 +32,7 @@ pub fn abilities() -> Vec<Ability> {
         ("srt", false, elements(&["srtsrc", "tsdemux"])),
         ("tls", false, tls),
         ("v4l2", false, elements(&["v4l2src"])),
+        ("clips", false, elements(&["mp4mux", "giostreamsink"])),
         ("files", false, elements(&["parsebin", "decodebin", "qtdemux", "matroskademux"])),
     ]
     .map(|(name, essential, outcome)| Ability { name, essential, outcome })

@@ -1,40 +1,16 @@
 //! Threads that are still stopping. Stopping `rtspsrc` or a decoder can block for many seconds.
 
 use std::cell::RefCell;
-use std::thread::JoinHandle;
 use std::time::Duration;
 
-use crossbeam_channel::{Receiver, RecvTimeoutError};
-
 use super::Stop;
-use crate::threads::spawn;
+use crate::threads::AwaitedThread;
 
 /// How many stuck threads a camera may leave behind before it waits for one.
 const MOST_STUCK: usize = 2;
 /// Most stop within this, and the camera's session is then free for the next connection.
 const USUAL_STOP: Duration = Duration::from_millis(500);
 const POLL: Duration = Duration::from_millis(250);
-
-/// A thread whose end can be awaited for a limited time.
-pub(super) struct AwaitedThread {
-    thread: JoinHandle<()>,
-    finished: Receiver<()>,
-}
-
-impl AwaitedThread {
-    pub fn start(name: &str, work: impl FnOnce() + Send + 'static) -> anyhow::Result<Self> {
-        let (running, finished) = crossbeam_channel::bounded::<()>(0);
-        let thread = spawn(name, move || {
-            work();
-            drop(running);
-        })?;
-        Ok(Self { thread, finished })
-    }
-
-    pub fn ends_within(&self, limit: Duration) -> bool {
-        self.finished.recv_timeout(limit) == Err(RecvTimeoutError::Disconnected)
-    }
-}
 
 #[derive(Default)]
 pub(super) struct Teardowns(RefCell<Vec<AwaitedThread>>);
@@ -54,7 +30,7 @@ impl Teardowns {
             stuck.push(worker);
         }
         loop {
-            stuck.retain(|worker| !worker.thread.is_finished());
+            stuck.retain(|worker| !worker.ends_within(Duration::ZERO));
             if stuck.len() <= MOST_STUCK || stop.wait(POLL) {
                 break;
             }

@@ -11,11 +11,11 @@ use super::deployment::Deployment;
 use super::pool::FinishingPool;
 use super::tier_list::{as_listed, has_accelerator};
 use super::{Camera, CameraListener, Output, Route};
-use crate::analysis::{Outage, Pacing};
+use crate::analysis::{Input, Outage, Pacing};
 use crate::config::{CameraConfig, Config, Sleep, TierConfig};
 use crate::infer::Info;
 use crate::ingest::{Player, Source, Stop};
-use crate::types::{EndReason, Name};
+use crate::types::{EndReason, Name, Utc};
 
 /// For a file's last frame. Only a hung detector takes this long.
 const LAST_FRAME_LIMIT: Duration = Duration::from_secs(3600);
@@ -68,6 +68,7 @@ impl LosslessRun {
 pub struct Analyzer {
     camera: CameraConfig,
     run: LosslessRun,
+    recorded_at: Option<Utc>,
 }
 
 impl Analyzer {
@@ -79,12 +80,18 @@ impl Analyzer {
         let run = LosslessRun::load(config, &tier, [(&"file".into(), camera)].into_iter())?;
         // A file gives a result for every sampled frame unless sleep was asked for.
         let sleep = if camera.sleep == Sleep::Always { Sleep::Always } else { Sleep::Never };
-        Ok(Self { camera: CameraConfig { shadow: None, sleep, ..camera.clone() }, run })
+        Ok(Self { camera: CameraConfig { shadow: None, sleep, ..camera.clone() }, run, recorded_at: None })
     }
 
     /// Sleeps through quiet stretches as a live camera with this setting would.
     pub fn with_sleep(mut self, sleep: Sleep) -> Self {
         self.camera.sleep = sleep;
+        self
+    }
+
+    /// Takes every file to have begun at `start`, so that hours and resets apply as they did then.
+    pub fn recorded_at(mut self, start: Utc) -> Self {
+        self.recorded_at = Some(start);
         self
     }
 
@@ -97,6 +104,9 @@ impl Analyzer {
         let config = CameraConfig { url: Some(Source::Path(path.into())), ..self.camera.clone() };
         let settings = config.ingest_once().context("no source")?;
         let (camera, tier) = (self.run.camera(name, &config, output)?, &self.run.route(&config)?.tier);
+        if let Some(start) = self.recorded_at {
+            camera.note(Input::RecordedAt(start));
+        }
         let played = Player::new(settings, CameraListener::new(&camera)).play(stop);
         self.run.finish(&camera, if stop.is_raised() { EndReason::Shutdown } else { EndReason::EndOfFile });
         played?;

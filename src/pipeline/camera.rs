@@ -10,6 +10,7 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use super::job::{Job, Requester};
 use super::outlet::Outlet;
 use super::pool::FinishingPool;
+use super::recording::CameraRecording;
 use super::{Output, Route};
 use crate::analysis::{Analysis, CameraStatus, Context, Effect, Input, Outage, Pacing, Placement, Purpose, Work};
 use crate::config::CameraConfig;
@@ -48,6 +49,7 @@ pub(super) struct ReaderId(u64);
 pub struct Camera {
     pub name: Name,
     pub(super) id: CameraId,
+    pub(super) recording: Arc<CameraRecording>,
     commons: CameraCommons,
     state: Mutex<State>,
     changed: Condvar,
@@ -90,18 +92,19 @@ impl Camera {
         let id = CameraId(CAMERAS_MADE.fetch_add(1, Ordering::Relaxed));
         // A file's results must not depend on how many came before it.
         let ordinal = if commons.pacing == Pacing::Live { id.0 as usize } else { 0 };
+        let recording = Arc::new(CameraRecording::default());
         let state = Mutex::new(State {
             analysis: Analysis::new(id, name.clone(), config, commons.pacing, ordinal),
             routes: BTreeMap::new(),
             reader: ReaderId::default(),
             pending: VecDeque::new(),
-            outlet: Some(Outlet::new(name.clone(), commons.output.clone())),
+            outlet: Some(Outlet::new(name.clone(), commons.output.clone(), recording.clone())),
             preparing: Histogram::default(),
             tracking: Histogram::default(),
             finishing: Duration::ZERO,
         });
-        let camera = Arc::new(Self { name, id, commons: commons.clone(), state, changed: Condvar::new() });
-        camera.resume_totals();
+        let camera = Arc::new(Self { name, id, recording, commons: commons.clone(), state, changed: Condvar::new() });
+        camera.resume_saved();
         camera
     }
 
@@ -130,15 +133,18 @@ impl Camera {
         LaneNeeds { lane, priority, deadline: deadline.0, workload, finishing: state.finishing }
     }
 
-    /// Raises the lines' totals to those that the output has saved. Calls the output.
-    pub(super) fn resume_totals(self: &Arc<Self>) {
-        let totals = self.commons.output.saved_counts(&self.name);
+    /// Goes on from the lines' totals and the cooldowns that the output has saved. Calls the output.
+    pub(super) fn resume_saved(self: &Arc<Self>) {
+        let output = &self.commons.output;
+        let (totals, last_alerts) = (output.saved_counts(&self.name), output.last_alerts(&self.name));
         self.step(self.state.lock(), Input::Totals(&totals));
+        self.step(self.state.lock(), Input::LastAlerts(&last_alerts));
         self.apply_effects();
     }
 
     /// The caller owes [`Self::apply_effects`].
     pub(super) fn configure(self: &Arc<Self>, config: &CameraConfig, shadow: Option<Route>) {
+        self.recording.configure(config);
         self.step(self.state.lock(), Input::Configure(config));
         let model = shadow.as_ref().map(|route| route.model.traits.clone());
         let mut state = self.state.lock();
@@ -152,6 +158,7 @@ impl Camera {
         let mut state = self.state.lock();
         let left = state.set_route(Role::Detector, route);
         self.step(state, Input::Place(Placement { model, admitted, tier_load }));
+        self.apply_effects_later();
         left
     }
 
@@ -219,6 +226,7 @@ impl Camera {
     /// Takes the camera offline, and ignores its present reader from now on.
     pub fn stop(self: &Arc<Self>, outage: Outage) {
         let mut state = self.state.lock();
+        self.recording.forget_trouble();
         state.reader.0 += 1;
         self.step(state, Input::Offline(outage));
         self.apply_effects_later();

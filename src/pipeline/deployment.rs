@@ -13,7 +13,7 @@ use crate::config::{CameraConfig, Config};
 use crate::infer::{self, Request};
 use crate::model::{self, Device, ModelFile};
 use crate::prepare::Mode;
-use crate::rules::same_label;
+use crate::types::same_label;
 
 /// Closes its tier once no deployment has it any more.
 pub(super) struct OpenTier {

@@ -49,6 +49,8 @@ pub(super) struct Job {
     pub regions: Vec<Region>,
     /// When its pixels were ready for the model.
     pub ready: Instant,
+    /// Nobody may be shown its pixels.
+    pub is_private: bool,
     /// Until it has been told the outcome.
     owner: Option<JobOwner>,
     query: Query,
@@ -61,6 +63,7 @@ impl Job {
             model,
             regions: work.regions.clone(),
             ready: Instant::now(),
+            is_private: work.is_private,
             owner: Some(JobOwner { requester, purpose: work.purpose }),
             query: work.query.clone(),
             buffers: SPARE_BUFFERS.lock().pop().unwrap_or_default(),

@@ -76,12 +76,12 @@ impl Pipeline {
         Ok(())
     }
 
-    /// Raises the next track id and the lines' totals to what the output has saved.
+    /// Goes on from the track ids, the lines' totals and the cooldowns that the output has saved.
     pub(crate) fn resume_saved(&self) {
         let commons = &self.node.commons;
         commons.last_track.fetch_max(commons.output.highest_track(), Ordering::Relaxed);
         for camera in self.node.all_cameras() {
-            camera.resume_totals();
+            camera.resume_saved();
         }
     }
 
@@ -166,6 +166,7 @@ impl Pipeline {
             troubles
                 .push(format!("camera {}: its results are not being taken, so its frames are dropped", camera.name));
         }
+        troubles.extend(cameras.iter().filter_map(|camera| camera.recording.trouble()));
         status.degraded = [status.shortfalls(), troubles].concat();
         status
     }

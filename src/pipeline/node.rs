@@ -70,7 +70,8 @@ impl RunningNode {
     pub fn commit(&self, config: &Config, new: Deployment) {
         let output = &self.commons.output;
         let must_stop = |name: &Name, now: &CameraConfig| {
-            config.cameras.get(name).is_none_or(|next| (next.ingest(), next.enabled) != (now.ingest(), now.enabled))
+            let connection = |config: &CameraConfig| (config.ingest(), config.main_ingest(), config.enabled);
+            config.cameras.get(name).is_none_or(|next| connection(next) != connection(now))
         };
         let stopped = self.stop_cameras(must_stop, Outage::planned("reload", EndReason::Reload));
         let mut starting: Vec<_> = stopped.into_iter().filter(|it| config.cameras.contains_key(&it.name)).collect();

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{FrameReport, Output};
-use crate::analysis::{BestView, Effect, FrameResult, Occurrence};
+use super::recording::CameraRecording;
+use super::{AlertReport, FrameReport, Output};
+use crate::analysis::{AlertedFrame, BestView, Effect, FrameResult, Occurrence};
 use crate::telemetry::Repeats;
 use crate::threads::contained;
 use crate::types::{Event, EventRecord, Name, SCHEMA};
@@ -12,12 +13,13 @@ use crate::types::{Event, EventRecord, Name, SCHEMA};
 pub(super) struct Outlet {
     camera: Name,
     output: Arc<dyn Output>,
+    recording: Arc<CameraRecording>,
     warnings: Repeats,
 }
 
 impl Outlet {
-    pub fn new(camera: Name, output: Arc<dyn Output>) -> Self {
-        Self { camera, output, warnings: Repeats::default() }
+    pub fn new(camera: Name, output: Arc<dyn Output>, recording: Arc<CameraRecording>) -> Self {
+        Self { camera, output, recording, warnings: Repeats::default() }
     }
 
     /// Returns the views that the output refused. A panic in the output costs this effect only.
@@ -30,11 +32,8 @@ impl Outlet {
 
     fn deliver(&mut self, effect: Effect) -> Vec<BestView> {
         match effect {
-            Effect::Event(Occurrence { kind, subject, initial, time, stream_time }) => {
-                let (id, camera) = (ulid::Ulid::generate().to_string(), self.camera.clone());
-                let event = Event { schema: SCHEMA, id, kind, camera, time, stream_time, subject };
-                self.output.record(&EventRecord { event, initial });
-            }
+            Effect::Event(event) => self.output.record(&self.with_id(event)),
+            Effect::Alerts(alerted) => self.report_alerts(*alerted),
             Effect::Counts(counts) => self.output.counts(&self.camera, &counts),
             Effect::Report(result) => return self.report(*result),
             Effect::Online(online) => self.output.camera_online(&self.camera, online),
@@ -43,6 +42,23 @@ impl Outlet {
             Effect::Examine(_) => unreachable!("work goes to a tier at once, and never waits for the outlet"),
         }
         Vec::new()
+    }
+
+    fn with_id(&self, occurrence: Occurrence) -> EventRecord {
+        let Occurrence { kind, subject, initial, time, stream_time, speed_kmh, direction_name, count_since } =
+            occurrence;
+        let (id, camera) = (ulid::Ulid::generate().to_string(), self.camera.clone());
+        let event = Event { schema: SCHEMA, id, kind, camera, time, stream_time, subject };
+        EventRecord { initial, speed_kmh, direction_name, count_since, ..event.into() }
+    }
+
+    fn report_alerts(&self, AlertedFrame { events, alerts, config }: AlertedFrame) {
+        self.output.alerts(AlertReport {
+            events: events.into_iter().map(|event| self.with_id(event)).collect(),
+            alerts: alerts.into_iter().map(|(alert, view)| (self.with_id(alert), view)).collect(),
+            config: &config,
+            recording: &self.recording,
+        });
     }
 
     fn report(&self, result: FrameResult) -> Vec<BestView> {
@@ -55,6 +71,7 @@ impl Outlet {
             counts: &result.counts,
             plan: &result.plan,
             rejected: &result.rejected,
+            concealment: &result.concealment,
         };
         let taken = result.best_views.is_empty() || self.output.best_views(&report, &result.best_views);
         self.output.frame(&report);

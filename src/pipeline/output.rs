@@ -1,9 +1,12 @@
 //! Where the engine's results go.
 
-use crate::analysis::{BestView, Rejected};
+use std::collections::BTreeMap;
+
+use super::recording::CameraRecording;
+use crate::analysis::{AlertView, BestView, Rejected};
 use crate::config::CameraConfig;
 use crate::prepare::Plan;
-use crate::types::{Counts, DetectionMessage, Event, EventRecord, Frame};
+use crate::types::{Concealment, Counts, DetectionMessage, Event, EventRecord, Frame, Name, Utc};
 
 /// The result for one sampled frame that was not dropped.
 #[non_exhaustive]
@@ -19,6 +22,15 @@ pub struct FrameReport<'a> {
     /// What moved, and which regions were examined.
     pub plan: &'a Plan,
     pub rejected: &'a [Rejected],
+    pub(crate) concealment: &'a Concealment,
+}
+
+/// A frame's alerts, with its other events.
+pub struct AlertReport<'a> {
+    pub(crate) events: Vec<EventRecord>,
+    pub(crate) alerts: Vec<(EventRecord, AlertView)>,
+    pub(crate) config: &'a CameraConfig,
+    pub(crate) recording: &'a CameraRecording,
 }
 
 /// Called on the engine's threads, in order for each camera. A call may ask the pipeline for its status.
@@ -54,5 +66,14 @@ pub trait Output: Send + Sync {
     #[doc(hidden)]
     fn best_views(&self, _report: &FrameReport, _views: &[BestView]) -> bool {
         true
+    }
+    #[doc(hidden)]
+    fn alerts(&self, report: AlertReport) {
+        report.events.iter().chain(report.alerts.iter().map(|(alert, _)| alert)).for_each(|event| self.record(event));
+    }
+    /// When each of a camera's alerts was last raised in an earlier run.
+    #[doc(hidden)]
+    fn last_alerts(&self, _camera: &str) -> BTreeMap<Name, Utc> {
+        BTreeMap::new()
     }
 }

@@ -111,9 +111,14 @@ impl Reader {
         };
         let (listener, stop) = (CameraListener::new(camera), Arc::new(Stop::default()));
         let (heard, stopped) = (listener.clone(), stop.clone());
-        match spawn("camera", move || read(settings, &heard, &stopped, delay)) {
+        let main = config.main_ingest().map(|settings| {
+            let (camera, stop) = (camera.clone(), stop.clone());
+            spawn("main stream", move || camera.recording.read_main(&camera.name, settings, &stop))
+        });
+        match main.transpose().and_then(|_| spawn("camera", move || read(settings, &heard, &stopped, delay))) {
             Ok(thread) => Some(Self { stop, thread }),
             Err(error) => {
+                stop.raise();
                 listener.failed(&error.into(), None);
                 None
             }
@@ -135,7 +140,7 @@ pub(super) fn disabled() -> Outage {
 
 fn read(settings: ingest::SourceSettings, listener: &Arc<CameraListener>, stop: &Stop, delay: Duration) {
     stop.wait(delay);
-    let mut stream = Player::new(settings, listener.clone());
+    let mut stream = Player::new(settings, listener.clone()).logging_to(listener.camera.recording.analysed.clone());
     loop {
         match contained(|| Ok(stream.keep_playing(stop, |failure, wait| listener.failed(failure, Some(wait))))) {
             Ok(_) if stop.is_raised() => return,

@@ -10,6 +10,7 @@ use crate::config::Shard;
 use crate::deliver::DeliveryStatus;
 use crate::infer::Info;
 use crate::schedule::MoveReason;
+use crate::store::HistoryStatus;
 use crate::telemetry::Histogram;
 use crate::types::Name;
 
@@ -34,6 +35,8 @@ pub struct Status {
     pub moves: Vec<MoveCount>,
     #[serde(flatten)]
     pub delivery: DeliveryStatus,
+    /// With `[history]`.
+    pub history: Option<HistoryStatus>,
 }
 
 impl Status {

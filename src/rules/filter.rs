@@ -5,8 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::label::same_label;
-use crate::types::{BBox, Point, Polygon, Size};
+use crate::types::{BBox, Point, Polygon, Size, same_label};
 
 /// Boxes this weak may still continue a track.
 const WEAKEST: f64 = 0.1;

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use jiff::tz::TimeZone;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Anchor;
 use super::presence::{Events, Presence, inside};
 use super::segment::share_along;
-use crate::types::{Crossings, Direction, EventKind, Name, Point, Polygon, Size};
+use crate::types::{Direction, EventKind, Name, Period, Point, Polygon, RunningTotal, Size, Utc, same_label};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -19,12 +20,39 @@ pub struct LineSettings {
     pub labels: Option<Vec<String>>,
     /// The point of an object's box that has to cross. Default: bottom.
     pub anchor: Option<Anchor>,
+    /// What to call forward and backward, such as `["in", "out"]`.
+    pub names: Option<Vec<Name>>,
+    /// When its totals start again from 0, on the clock of `timezone`. Default: never.
+    pub reset: Option<Reset>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Reset {
+    Never,
+    Hourly,
+    Daily,
+    /// On Mondays.
+    Weekly,
+    Monthly,
 }
 
 /// A line with both ends within this share of the picture from one edge lies at that edge.
 const AT_EDGE: f64 = 0.05;
 
 impl LineSettings {
+    pub(crate) fn name_of(&self, direction: Direction) -> Option<&Name> {
+        self.names.as_ref()?.get(usize::from(direction == Direction::Backward))
+    }
+
+    /// The direction that a word stands for: one of `names`, `forward` or `backward`.
+    pub(crate) fn direction_called(&self, word: &str) -> Option<Direction> {
+        let both = [(Direction::Forward, "forward"), (Direction::Backward, "backward")];
+        let named = both.iter().find(|(way, _)| self.name_of(*way).is_some_and(|name| same_label(name, word)));
+        named.or_else(|| both.iter().find(|(_, plain)| same_label(plain, word))).map(|(way, _)| *way)
+    }
+
     /// What its owner should know, if it is placed where counts are less sure.
     pub(crate) fn advice(&self) -> Option<String> {
         let edges = [("left", 0, 0.0), ("right", 0, 1.0), ("top", 1, 0.0), ("bottom", 1, 1.0)];
@@ -102,12 +130,12 @@ pub(super) struct Line {
     name: Name,
     settings: LineSettings,
     passers: BTreeMap<u64, TrackAtLine>,
-    pub count: Crossings,
+    pub total: RunningTotal,
 }
 
 impl Line {
     pub fn new(name: Name, settings: LineSettings) -> Self {
-        Self { name, settings, passers: BTreeMap::new(), count: Crossings::default() }
+        Self { name, settings, passers: BTreeMap::new(), total: RunningTotal::default() }
     }
 
     pub fn configure(&mut self, settings: &LineSettings) {
@@ -119,6 +147,17 @@ impl Line {
 
     pub fn ends(&self, picture: Size) -> [Point; 2] {
         self.settings.points.in_pixels(picture)
+    }
+
+    pub fn reset_if_due(&mut self, time: Utc, zone: &TimeZone) {
+        let period = match self.settings.reset {
+            None | Some(Reset::Never) => return,
+            Some(Reset::Hourly) => Period::Hour,
+            Some(Reset::Daily) => Period::Day,
+            Some(Reset::Weekly) => Period::Week,
+            Some(Reset::Monthly) => Period::Month,
+        };
+        self.total.raise_to(RunningTotal { since: Some(period.start(time, zone)), ..RunningTotal::default() });
     }
 
     pub fn forget(&mut self, track: u64) {
@@ -144,8 +183,8 @@ impl Line {
         let (ends, margin) = (self.settings.points.in_pixels(picture), presence.margin(picture));
         let crossings = path.into_iter().flatten().filter_map(|point| passer.step(point, ends, margin, picture));
         for direction in crossings.filter(|_| presence.is_one_of(self.settings.labels.as_deref())) {
-            let count =
-                if direction == Direction::Forward { &mut self.count.forward } else { &mut self.count.backward };
+            let total = &mut self.total.crossings;
+            let count = if direction == Direction::Forward { &mut total.forward } else { &mut total.backward };
             *count += 1;
             let kind = EventKind::LineCross { line: self.name.clone(), direction, count: *count };
             events.push((kind, presence.subject.clone()));

@@ -1,23 +1,29 @@
-//! Zones, lines, and which boxes count at all. No I/O, no threads, no clock reads.
+//! Zones, lines, alerts, speed, and which boxes count at all. No I/O, no threads, no clock reads.
 
+mod alert;
 mod anchor;
 mod filter;
-mod label;
+mod ground;
 mod line;
 mod presence;
 mod segment;
+mod speed;
 mod zone;
 
 use std::collections::BTreeMap;
 
+use jiff::tz::TimeZone;
+
+pub use alert::{AlertFrame, AlertRule, AlertSettings, Tracked, Trigger};
 pub use anchor::Anchor;
 pub use filter::{BoxFilter, LabelLimits, RejectReason};
-pub use label::same_label;
+pub use ground::Ground;
 pub use line::LineSettings;
 pub use presence::Presence;
+pub use speed::Speedometer;
 pub use zone::ZoneSettings;
 
-use crate::types::{BBox, Counts, Name, Size, StreamTime, Subject};
+use crate::types::{BBox, Counts, Name, Size, StreamTime, Subject, Utc};
 use line::Line;
 use presence::Events;
 use segment::runs_through;
@@ -58,8 +64,21 @@ impl Rules {
     /// Carries on from the lines' totals of an earlier run. No total falls.
     pub fn resume(&mut self, counts: &Counts) {
         for (name, line) in &mut self.lines {
-            line.count.raise_to(counts.lines.get(name).copied().unwrap_or_default());
+            line.total.raise_to(counts.line_total(name));
         }
+    }
+
+    /// Starts the totals of each line anew whose period has ended.
+    pub fn reset_totals(&mut self, time: Utc, zone: &TimeZone) {
+        self.lines.values_mut().for_each(|line| line.reset_if_due(time, zone));
+    }
+
+    pub fn total_since(&self, line: &str) -> Option<Utc> {
+        self.lines.get(line)?.total.since
+    }
+
+    pub fn zones_of(&self, track: u64) -> Vec<Name> {
+        self.zones.iter().filter(|(_, zone)| zone.holds(track)).map(|(name, _)| name.clone()).collect()
     }
 
     pub fn observe(&mut self, presence: &Presence, picture: Size, now: StreamTime, events: &mut Events) {
@@ -87,7 +106,9 @@ impl Rules {
 
     pub fn count(&self, counts: &mut Counts) {
         counts.zones = self.zones.iter().map(|(name, zone)| (name.clone(), zone.occupancy())).collect();
-        counts.lines = self.lines.iter().map(|(name, line)| (name.clone(), line.count)).collect();
+        for (name, line) in &self.lines {
+            counts.raise_line_total(name, line.total);
+        }
     }
 }
 

@@ -1,7 +1,6 @@
 //! What the rules are given, and what they give back.
 
-use super::label::same_label;
-use crate::types::{BBox, EventKind, Point, Size, Subject};
+use crate::types::{BBox, EventKind, Point, Size, Subject, same_label};
 
 pub(super) type Events = Vec<(EventKind, Subject)>;
 

@@ -49,6 +49,10 @@ impl Zone {
         self.occupants.len() as u32
     }
 
+    pub fn holds(&self, track: u64) -> bool {
+        self.occupants.contains_key(&track)
+    }
+
     /// Pixels to the boundary: positive inside. Edges along the picture's own are no boundary.
     fn depth(&self, point: Point, picture: Size) -> f32 {
         let on_border = |a: f32, b: f32, length: u32| a.max(b) < 1.0 || a.min(b) > length as f32 - 1.0;

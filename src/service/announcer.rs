@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use super::state::{NodeState, StateInMemory};
 use crate::config::{CameraConfig, Config};
-use crate::deliver::{CameraDevice, CameraTopic, Delivery, device_id, on_or_off};
+use crate::deliver::{CameraDevice, CameraTopic, Delivery, Stream, device_id, on_or_off};
 use crate::types::Name;
 
 pub(super) struct Announcer {
@@ -103,8 +103,11 @@ fn devices(config: &Config) -> BTreeMap<String, CameraDevice> {
         for zone in camera.zones.keys() {
             device.add_zone(zone);
         }
-        for line in camera.lines.keys() {
-            device.add_line(line);
+        for (name, line) in &camera.lines {
+            device.add_line(name, line.names.as_deref().unwrap_or_default());
+        }
+        for alert in camera.alerts.keys().filter(|_| mqtt.send.contains(&Stream::Alerts)) {
+            device.add_alert(alert);
         }
         (device.id.clone(), device)
     };

@@ -97,6 +97,8 @@ impl Service {
         status.degraded.extend(status.delivery.outbox.degraded.clone());
         status.degraded.extend(self.output.state.trouble());
         status.degraded.extend(self.output.track_ids.trouble());
+        status.history = self.output.archiver.status();
+        status.degraded.extend(status.history.as_ref().and_then(|history| history.degraded.clone()));
         status.reloads = self.reloads.lock().clone();
         if let Some(error) = &status.reloads.error {
             status.degraded.push(format!("the old settings still run, because the reload failed: {error}"));

@@ -10,11 +10,7 @@ use parking_lot::Mutex;
 
 use super::announcer::Announcer;
 use super::daemon::Service;
-use super::monitor::Monitor;
 use super::output::ServiceOutput;
-use super::snapshots::Snapshots;
-use super::state::{NodeState, has_sinks};
-use super::track_ids::TrackIds;
 use super::upkeep;
 use crate::config::Config;
 use crate::deliver::{Delivery, LineKey, Stream};
@@ -22,6 +18,8 @@ use crate::pipeline::Pipeline;
 
 /// How long the sinks get to send what is left.
 const LAST_SENDS: Duration = Duration::from_secs(2);
+/// How long the last alerts get for their pictures and clips.
+const LAST_EVIDENCE: Duration = Duration::from_secs(2);
 
 impl Service {
     /// Opens the outbox and the sinks. [`Self::apply`] then loads the models and starts the cameras.
@@ -32,19 +30,12 @@ impl Service {
         runtime: tokio::runtime::Handle,
     ) -> anyhow::Result<Arc<Self>> {
         let delivery = Arc::new(Delivery::without_sinks(runtime));
-        let state = Arc::new(NodeState::new(delivery.clone()));
-        let output = Arc::new(ServiceOutput {
-            delivery: delivery.clone(),
-            state: state.clone(),
-            track_ids: TrackIds::default(),
-            snapshots: Snapshots::start(delivery.clone())?,
-            monitor: Monitor::default(),
-        });
+        let output = Arc::new(ServiceOutput::start(&delivery)?);
         change_output(&output, config, printed, || Ok(()))?;
         let service = Arc::new(Self {
             pipeline: Pipeline::new(output.clone())?,
+            announcer: Announcer::new(delivery, output.state.clone()),
             output,
-            announcer: Announcer::new(delivery, state),
             config: Mutex::new(Arc::new(config.clone())),
             changing: Mutex::default(),
             stopped: Mutex::default(),
@@ -73,11 +64,20 @@ impl Service {
         self.pipeline.apply_with(config, || change_output(output, config, self.printed, last_step))?;
 
         output.delivery.confirm();
+        // Only now, because a start that fails must delete nothing.
+        output.archiver.configure(config);
         output.delivery.keep_totals_of(lines_of(config));
         // A line that came with this config may have totals in a folder that came with it too.
         self.pipeline.resume_saved();
-        for (name, _) in config.cameras.iter().filter(|(_, camera)| !camera.snapshots) {
-            output.snapshots.forget(name);
+        let before = self.config();
+        for (name, camera) in &config.cameras {
+            let hides_more = before.cameras.get(name).is_some_and(|before| camera.hides_other_things_than(before));
+            if hides_more {
+                output.monitor.forget(name);
+            }
+            if hides_more || !camera.snapshots {
+                output.snapshots.forget(name);
+            }
         }
         let config = Arc::new(config.clone());
         self.announcer.announce(&config);
@@ -86,10 +86,12 @@ impl Service {
         Ok(())
     }
 
-    /// Takes at most about four seconds.
+    /// Takes at most about four seconds, or eight with clips on a slow disk.
     pub fn shutdown(&self) {
         self.pipeline.shutdown();
+        self.output.evidence.finish(LAST_EVIDENCE);
         self.output.delivery.shutdown(LAST_SENDS);
+        self.output.archiver.finish();
         // After the last commit, because the saved totals follow the committed ones.
         *self.stopped.lock() = true;
         self.output.track_ids.close();
@@ -109,15 +111,19 @@ fn change_output(
     // First, because it locks the folder.
     let sinks = output.delivery.prepare(&settings)?;
     let state_file = output.state.prepare(config)?;
+    if settings.history {
+        crate::store::check_version(&settings.state_dir)?;
+    }
     last_step()?;
 
     output.state.commit(state_file);
     sinks.commit();
     // Before any camera is online, so that a crash is never taken for a clean stop.
     output.state.save();
-    output.track_ids.follow(&settings.state_dir, has_sinks(config));
+    output.track_ids.follow(&settings.state_dir, config.has_outbox());
     output.track_ids.resume(output.delivery.highest_track());
     output.snapshots.configure(&config.snapshots);
+    output.evidence.set_quality(config.snapshots.quality);
     Ok(())
 }
 

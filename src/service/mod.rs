@@ -1,10 +1,13 @@
 //! The daemon's state: the pipeline joined to its sinks, what a restart must not forget, and what operators look at.
 
 mod announcer;
+mod archiver;
 mod daemon;
+mod evidence;
 mod lifecycle;
 mod monitor;
 mod output;
+mod questions;
 mod snapshots;
 mod state;
 mod state_file;
@@ -12,5 +15,6 @@ mod track_ids;
 mod upkeep;
 
 pub use daemon::Service;
+pub(crate) use evidence::EvidenceState;
 pub(crate) use monitor::LiveView;
 pub(crate) use snapshots::Jpeg;

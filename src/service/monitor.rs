@@ -14,7 +14,7 @@ use crate::analysis::Rejected;
 use crate::draw::Sheet;
 use crate::pipeline::FrameReport;
 use crate::prepare::{Region, Resampler};
-use crate::types::{BBox, Counts, DetectionMessage, EventRecord, Frame, Name, Rect, Size};
+use crate::types::{BBox, Concealment, Counts, DetectionMessage, EventRecord, Frame, Name, Rect, Size};
 
 const EVENTS_KEPT: usize = 2000;
 const QUALITY: u8 = 72;
@@ -38,6 +38,8 @@ pub struct LiveView {
     rejected: Vec<Rejected>,
     #[serde(skip)]
     frame: Frame,
+    #[serde(skip)]
+    concealment: Concealment,
     /// The last picture made, which viewers of the same size share.
     #[serde(skip)]
     encoded: Mutex<Option<(Size, Arc<[u8]>)>>,
@@ -52,6 +54,7 @@ impl Monitor {
             regions: report.plan.regions.clone(),
             rejected: report.rejected.to_vec(),
             frame: report.frame.clone(),
+            concealment: report.concealment.clone(),
             encoded: Mutex::default(),
         });
         // The old frame goes back to its decoder once the lock is free.
@@ -63,7 +66,7 @@ impl Monitor {
         if events.len() == EVENTS_KEPT {
             events.pop_front();
         }
-        events.push_back(Arc::new(event.clone()));
+        events.push_back(Arc::new(EventRecord { picture_base64: None, ..event.clone() }));
     }
 
     /// Lets go of a camera's frame, which would keep its decoder's memory alive.
@@ -84,7 +87,9 @@ impl Monitor {
             return Ok(jpeg.clone());
         }
         let rgb = Resampler::default().copy(&view.frame.view(), area, size)?;
-        let jpeg = Sheet { rgb, size, area }.to_jpeg(QUALITY)?;
+        let mut sheet = Sheet { rgb, size, area };
+        sheet.conceal(&view.concealment);
+        let jpeg = sheet.to_jpeg(QUALITY)?;
         self.pictures.fetch_add(1, Ordering::Relaxed);
         Ok(encoded.insert((size, jpeg.into())).1.clone())
     }

@@ -1,22 +1,45 @@
 //! Where the pipeline's results go in a running node.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::archiver::Archiver;
+use super::evidence::{EvidenceDesk, RecentEvidence};
 use super::monitor::Monitor;
 use super::snapshots::Snapshots;
 use super::state::NodeState;
 use super::track_ids::TrackIds;
 use crate::analysis::BestView;
 use crate::deliver::Delivery;
-use crate::pipeline::{FrameReport, Output};
-use crate::types::{Counts, Event, EventRecord};
+use crate::pipeline::{AlertReport, FrameReport, Output};
+use crate::types::{Counts, Event, EventRecord, Name, Utc};
 
 pub(super) struct ServiceOutput {
     pub delivery: Arc<Delivery>,
     pub state: Arc<NodeState>,
     pub track_ids: TrackIds,
-    pub snapshots: Snapshots,
-    pub monitor: Monitor,
+    pub snapshots: Arc<Snapshots>,
+    pub monitor: Arc<Monitor>,
+    pub recent: Arc<RecentEvidence>,
+    pub evidence: EvidenceDesk,
+    pub archiver: Archiver,
+}
+
+impl ServiceOutput {
+    pub fn start(delivery: &Arc<Delivery>) -> anyhow::Result<Self> {
+        let snapshots = Arc::new(Snapshots::start(delivery.clone())?);
+        let (monitor, recent): (Arc<Monitor>, Arc<RecentEvidence>) = Default::default();
+        Ok(Self {
+            delivery: delivery.clone(),
+            state: Arc::new(NodeState::new(delivery.clone())),
+            track_ids: TrackIds::default(),
+            evidence: EvidenceDesk::start(delivery.clone(), monitor.clone(), recent.clone())?,
+            archiver: Archiver::start(delivery.clone(), snapshots.clone(), recent.clone())?,
+            snapshots,
+            monitor,
+            recent,
+        })
+    }
 }
 
 impl Output for ServiceOutput {
@@ -38,6 +61,17 @@ impl Output for ServiceOutput {
         }
         self.delivery.event(event);
         self.monitor.event(event);
+    }
+
+    fn alerts(&self, report: AlertReport) {
+        for subject in report.events.iter().filter_map(|event| event.subject.as_ref()) {
+            self.track_ids.mark_used(subject.track);
+        }
+        self.evidence.raise(report);
+    }
+
+    fn last_alerts(&self, camera: &str) -> BTreeMap<Name, Utc> {
+        self.delivery.last_alerts(camera)
     }
 
     fn best_views(&self, report: &FrameReport, views: &[BestView]) -> bool {
@@ -75,6 +109,5 @@ impl Output for ServiceOutput {
         self.snapshots.forget(camera);
         self.monitor.forget(camera);
         self.state.camera_removed(camera);
-        self.delivery.forget_camera(camera);
     }
 }

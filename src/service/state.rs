@@ -15,7 +15,7 @@ pub(super) struct NodeState {
     delivery: Arc<Delivery>,
     /// Taken on the pipeline's and the outbox's threads, so never held across a write to disk.
     memory: Arc<Mutex<StateInMemory>>,
-    /// `None` with no broker and no webhook.
+    /// `None` with no outbox.
     file: Mutex<Option<StateFile>>,
     /// Why the last save failed.
     trouble: Mutex<Option<String>>,
@@ -56,7 +56,7 @@ impl NodeState {
     /// Reads the file in `config`'s folder, if that is a new one.
     pub fn prepare(&self, config: &Config) -> anyhow::Result<StateFileChange> {
         let folder = config.node.state_dir();
-        if !has_sinks(config) {
+        if !config.has_outbox() {
             Ok(StateFileChange::Close)
         } else if self.file.lock().as_ref().is_some_and(|file| file.folder == folder) {
             Ok(StateFileChange::Keep)
@@ -89,13 +89,12 @@ impl NodeState {
 
     /// After a crash the outbox has the higher totals, and after the loss of the outbox `state.json` has.
     pub fn saved_counts(&self, camera: &str) -> Counts {
-        let mut lines = self.delivery.totals(camera);
-        if let Some(saved) = self.memory().saved.cameras.get(camera) {
-            for (line, total) in &saved.lines {
-                lines.entry(line.clone()).or_default().raise_to(*total);
-            }
+        let mut counts = Counts::default();
+        let saved = self.memory().saved.cameras.get(camera).map(|camera| camera.lines.clone()).unwrap_or_default();
+        for (line, total) in self.delivery.totals(camera).into_iter().chain(saved) {
+            counts.raise_line_total(&line, total);
         }
-        Counts { lines, ..Counts::default() }
+        counts
     }
 
     /// Keeps and publishes `counts` once their events are committed, so that no crash takes back what was seen.
@@ -106,9 +105,11 @@ impl NodeState {
         self.delivery.after_commit(camera, move |topics| memory.lock().publish_counts(&name, counts, topics));
     }
 
-    /// Call it before clearing the camera's topics, which counts that still wait must not bring back.
+    /// Its counts that still wait are dropped. The next announcement removes its device, and then its topics.
     pub fn camera_removed(&self, camera: &str) {
-        self.memory().counting.remove(camera);
+        let mut memory = self.memory();
+        memory.counting.remove(camera);
+        memory.saved.cameras.entry(camera.into()).or_default();
     }
 
     pub fn file_is_missing(&self) -> bool {
@@ -146,18 +147,14 @@ impl StateInMemory {
         }
         // Saved totals can be ahead for a moment, when a folder was just opened and the camera has yet to resume.
         let saved = self.saved.cameras.entry(camera.clone()).or_default();
-        for (line, total) in &mut counts.lines {
-            total.raise_to(saved.lines.get(line).copied().unwrap_or_default());
+        let lines: Vec<_> = counts.lines.keys().cloned().collect();
+        for line in &lines {
+            counts.raise_line_total(line, saved.lines.get(line).copied().unwrap_or_default());
         }
-        saved.lines.clone_from(&counts.lines);
+        saved.lines = lines.into_iter().map(|line| (line.clone(), counts.line_total(&line))).collect();
         // A subscriber cannot know how a model spells its labels.
         counts.objects = counts.objects.iter().map(|(label, count)| (label.to_lowercase().into(), *count)).collect();
         topics.retain(camera, CameraTopic::Counts, serde_json::to_vec(&counts).unwrap_or_default());
         topics.retain(camera, CameraTopic::Occupancy, on_or_off(counts.total > 0).into());
     }
-}
-
-/// Only with a broker or a webhook is the state folder created.
-pub(super) fn has_sinks(config: &Config) -> bool {
-    config.mqtt.is_some() || !config.webhooks.is_empty()
 }

@@ -8,7 +8,7 @@ use anyhow::{Context, ensure};
 use serde::{Deserialize, Serialize};
 
 use crate::deliver::{Platforms, create_state_folder};
-use crate::types::{Crossings, Name};
+use crate::types::{Name, RunningTotal};
 
 const VERSION: u64 = 1;
 
@@ -26,7 +26,7 @@ pub(super) struct SavedState {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct SavedCamera {
     pub switched_off: bool,
-    pub lines: BTreeMap<Name, Crossings>,
+    pub lines: BTreeMap<Name, RunningTotal>,
 }
 
 impl SavedState {
@@ -145,7 +145,9 @@ mod tests {
     #[test]
     fn state_comes_back_and_is_written_only_when_it_changed() {
         let folder = tempfile::tempdir().unwrap();
-        let lines = [("kerb".into(), Crossings { forward: 3, backward: 4 })].into();
+        let crossings = crate::types::Crossings { forward: 3, backward: 4 };
+        let since = Some(crate::types::Utc::from_unix_millis(1_800_000_000_000));
+        let lines = [("kerb".into(), RunningTotal { crossings, since })].into();
         let saved = SavedState {
             cameras: [("gate".into(), SavedCamera { switched_off: true, lines })].into(),
             ..SavedState::default()

@@ -47,6 +47,7 @@ impl Track {
             track: self.id,
             held,
             predicted: self.coasting,
+            speed_kmh: None,
             stationary: self.is_stationary(),
         })
     }

@@ -186,6 +186,10 @@ impl Track {
         self.born
     }
 
+    pub fn last_seen(&self) -> StreamTime {
+        self.last_seen
+    }
+
     pub fn last_looked_for(&self) -> StreamTime {
         self.last_looked_for
     }

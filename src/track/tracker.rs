@@ -216,6 +216,7 @@ impl Tracker {
                     track: None,
                     held: false,
                     predicted: false,
+                    speed_kmh: None,
                     stationary: false,
                 }),
             }

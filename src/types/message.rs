@@ -57,6 +57,9 @@ pub struct Object {
     pub predicted: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub stationary: bool,
+    /// With `ground`, once its track is long enough to tell.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub speed_kmh: Option<f64>,
 }
 
 /// One thing that happened.
@@ -86,11 +89,46 @@ pub struct EventRecord {
     /// The object did not arrive: it was already there when its camera came online or turned towards it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub initial: bool,
+    /// With `ground`, once its track is long enough to tell.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub speed_kmh: Option<f64>,
+    /// What the line's `names` call its `direction`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub direction_name: Option<Name>,
+    /// When `count` began, for a line with a `reset`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub count_since: Option<Utc>,
+    /// The path of an alert's picture on the node's HTTP server.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub picture: Option<String>,
+    /// Why an alert lacks its picture.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub picture_error: Option<String>,
+    /// The path of an alert's clip on the node's HTTP server.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub clip: Option<String>,
+    /// Why an alert lacks the clip that its rule asks for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub clip_error: Option<String>,
+    /// An alert's JPEG, for a webhook that asks for it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub picture_base64: Option<String>,
 }
 
 impl From<Event> for EventRecord {
     fn from(event: Event) -> Self {
-        Self { event, initial: false }
+        Self {
+            event,
+            initial: false,
+            speed_kmh: None,
+            direction_name: None,
+            count_since: None,
+            picture: None,
+            picture_error: None,
+            clip: None,
+            clip_error: None,
+            picture_base64: None,
+        }
     }
 }
 
@@ -154,6 +192,22 @@ pub enum EventKind {
     /// The whole picture has shifted: the camera was turned, knocked or shaken.
     #[serde(rename = "camera.moved")]
     CameraMoved,
+    /// The rule named `alert` is met. The other fields are there if the rule is about them.
+    #[serde(rename = "alert")]
+    #[non_exhaustive]
+    Alert {
+        alert: Name,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        zone: Option<Name>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        line: Option<Name>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        direction: Option<Direction>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        occupancy: Option<u32>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        dwell_seconds: Option<f64>,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]

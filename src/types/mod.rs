@@ -1,6 +1,8 @@
 //! Plain data that the stages exchange. No I/O, no threads, no clock reads.
 
 mod alike;
+mod calendar;
+mod concealment;
 mod counts;
 mod frame;
 mod geometry;
@@ -12,7 +14,12 @@ mod shift;
 mod time;
 mod view;
 
-pub(crate) use alike::{are_alike, label_family};
+pub(crate) use alike::{are_alike, label_family, same_label};
+pub(crate) use calendar::{Period, local_text, local_time};
+#[doc(hidden)]
+pub use concealment::Concealment;
+#[doc(hidden)]
+pub use counts::RunningTotal;
 pub use counts::{Counts, Crossings};
 pub use frame::{Frame, Pixels};
 pub use geometry::{BBox, Detection, Point, Rect, Size};

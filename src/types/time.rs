@@ -43,6 +43,23 @@ impl Serialize for StreamTime {
 #[schemars(with = "String")]
 pub struct Utc(pub SystemTime);
 
+impl Utc {
+    /// A time before 1970 counts as 0.
+    pub(crate) fn unix_millis(self) -> i64 {
+        self.0.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis() as i64
+    }
+
+    pub(crate) fn from_unix_millis(millis: i64) -> Self {
+        Self(SystemTime::UNIX_EPOCH + Duration::from_millis(millis.max(0).unsigned_abs()))
+    }
+}
+
+impl<'de> Deserialize<'de> for Utc {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        humantime::parse_rfc3339(&String::deserialize(deserializer)?).map(Self).map_err(D::Error::custom)
+    }
+}
+
 impl std::fmt::Display for Utc {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         // The formatter panics before 1970, where a board without a clock battery may start.

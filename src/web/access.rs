@@ -14,7 +14,7 @@ use super::assets;
 use super::state::{Refusal, Web};
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; \
-    connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
+    media-src 'self'; connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
     require-trusted-types-for 'script'";
 
 pub(super) fn text(headers: &HeaderMap, name: HeaderName) -> Option<&str> {

@@ -1,59 +1,18 @@
-//! Recent events, and the stream that tells of new ones and of the status.
+//! The stream that tells of new events and of the status.
 
 use std::time::{Duration, Instant};
 
-use axum::Json;
-use axum::extract::{Query, State};
+use axum::extract::State;
 use axum::http::{HeaderMap, HeaderName, StatusCode};
 use axum::response::{IntoResponse, Response, Sse, sse};
 use futures_util::stream::{StreamExt, iter, unfold};
-use schemars::JsonSchema;
-use serde::Deserialize;
-use serde_json::json;
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::access;
 use super::state::{Refusal, Web};
-use crate::rules::same_label;
-use crate::types::Event;
 
 const TICK: Duration = Duration::from_millis(250);
 const STATUS_INTERVAL: Duration = Duration::from_secs(2);
-
-#[derive(Deserialize, JsonSchema)]
-pub(super) struct EventQuery {
-    /// A camera's name.
-    camera: Option<String>,
-    /// A label, in any letter case.
-    label: Option<String>,
-    /// A whole type such as `zone.enter`, or its first word.
-    #[serde(rename = "type")]
-    kind: Option<String>,
-    /// Default: 100.
-    limit: Option<usize>,
-}
-
-impl EventQuery {
-    fn passes(&self, event: &Event) -> bool {
-        let is_about = |label| event.subject.as_ref().is_some_and(|subject| same_label(label, &subject.label));
-        let is_a = |wanted| {
-            json!(event.kind)["type"]
-                .as_str()
-                .is_some_and(|kind| kind == wanted || kind.split('.').next() == Some(wanted))
-        };
-        self.camera.as_deref().is_none_or(|camera| camera == &*event.camera)
-            && self.label.as_deref().is_none_or(is_about)
-            && self.kind.as_deref().is_none_or(is_a)
-    }
-}
-
-pub(super) async fn recent(State(web): State<Web>, Query(query): Query<EventQuery>) -> Result<Response, Refusal> {
-    web.run_blocking(move |service| {
-        let events = service.monitor().events_after(None).into_iter().filter(|event| query.passes(event));
-        Ok(Json(events.take(query.limit.unwrap_or(100)).collect::<Vec<_>>()).into_response())
-    })
-    .await
-}
 
 /// Reads the monitor at its own pace, so that a slow reader queues nothing and holds nobody up.
 struct EventStream {

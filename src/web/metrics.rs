@@ -296,6 +296,10 @@ impl StatusCollector {
                 .map(|(outcome, count)| (with(&labels, "outcome", outcome), count))
         });
         out.counter("sink_messages", "Messages by outcome.", outcomes)?;
+        if let Some(history) = &self.0.history {
+            out.single("history_bytes", "The size of the history with its files.", history.bytes as f64)?;
+            out.single("history_backlog", "Events waiting to be stored.", history.backlog as f64)?;
+        }
         let outbox = &self.0.delivery.outbox;
         out.single("outbox_events", "Events that some sink waits for.", outbox.events as f64)?;
         out.single("outbox_bytes", "The size of the stored events.", outbox.bytes as f64)?;

@@ -3,10 +3,12 @@
 mod access;
 mod assets;
 mod events;
+mod evidence;
 mod login;
 mod logins;
 mod metrics;
 mod openapi;
+mod questions;
 mod route;
 mod routes;
 mod server;

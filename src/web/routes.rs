@@ -5,8 +5,9 @@ use serde_json::{Map, Value};
 
 use super::route::ApiRoute;
 use super::route::Audience::{Anyone, Operators, Visitors};
-use super::{assets, events, login, shapes, snapshots, status, views};
+use super::{assets, events, evidence, login, questions, shapes, snapshots, status, views};
 use crate::engine::Status;
+use crate::store::{CountQuery, CountRow, EventQuery};
 use crate::types::EventRecord;
 
 pub fn routes() -> Vec<ApiRoute> {
@@ -70,10 +71,33 @@ fn console_routes() -> Vec<ApiRoute> {
 fn event_routes() -> Vec<ApiRoute> {
     vec![
         Operators
-            .get("/api/events", events::recent)
-            .summary("Recent events, newest first")
-            .query::<events::EventQuery>()
-            .json::<Vec<EventRecord>>("The events"),
+            .get("/api/events", questions::events)
+            .summary("Events, newest first: from the history, or without one the last 2000")
+            .query::<EventQuery>()
+            .json::<Vec<EventRecord>>("The events")
+            .content(200, "text/csv", "The events")
+            .status(400, "A parameter cannot be read"),
+        Operators
+            .get("/api/events/{id}/picture.jpg", evidence::picture)
+            .summary("An alert's picture, or the best one of a track that ended")
+            .content(200, "image/jpeg", "The picture")
+            .status(404, "It is not kept"),
+        Operators
+            .get("/api/events/{id}/clip.mp4", evidence::clip)
+            .summary("An alert's clip. The answer waits until it is recorded")
+            .header("Range", "One range of bytes")
+            .content(200, "video/mp4", "The clip")
+            .content(206, "video/mp4", "The range")
+            .status(404, "It is not kept")
+            .status(416, "The range is not in the clip"),
+        Operators
+            .get("/api/counts", questions::counts)
+            .summary("Crossings by period, oldest first")
+            .query::<CountQuery>()
+            .json::<Vec<CountRow>>("The counts")
+            .content(200, "text/csv", "The counts")
+            .status(400, "A parameter cannot be read")
+            .status(404, "There is no history"),
         Operators
             .get("/api/stream", events::stream)
             .summary("Server-sent events: `event` for each event, and `status` every two seconds")
@@ -95,6 +119,12 @@ fn picture_routes() -> Vec<ApiRoute> {
             .summary("A camera's latest snapshot")
             .content(200, "image/jpeg", "The picture")
             .status(404, "None yet"),
+        Operators
+            .get("/api/cameras/{camera}/frame.jpg", views::plain_frame)
+            .summary("The last analysed frame, with nothing drawn on it")
+            .content(200, "image/jpeg", "The picture")
+            .status(404, "No such camera")
+            .status(503, "The camera is offline"),
         Operators
             .get("/api/cameras/{camera}/view", views::of_camera)
             .summary("The last analysed frame, with what was found in it")

@@ -1,6 +1,7 @@
 //! Live pictures: a camera's last frame with what was found in it, and a tier's canvas.
 
 use axum::Json;
+use axum::body::Bytes;
 use axum::extract::{Path, Query, State};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
@@ -47,6 +48,17 @@ pub(super) async fn of_camera(
         };
         let jpeg = monitor.picture(&view, size).map_err(Refusal::internal)?;
         Ok(Json(ViewResponse { view: &view, shapes, jpeg: BASE64_STANDARD.encode(jpeg) }).into_response())
+    })
+    .await
+}
+
+pub(super) async fn plain_frame(State(web): State<Web>, Path(camera): Path<String>) -> Result<Response, Refusal> {
+    web.shapes(&camera)?;
+    web.run_blocking(move |service| {
+        let offline = || Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "the camera has no frame; /api/status says why");
+        let view = service.monitor().view(&camera).ok_or_else(offline)?;
+        let jpeg = service.monitor().picture(&view, u32::MAX).map_err(Refusal::internal)?;
+        Ok(([(header::CONTENT_TYPE, "image/jpeg")], Bytes::from_owner(jpeg)).into_response())
     })
     .await
 }

@@ -37,6 +37,7 @@ fn settings(state_dir: &Path, broker: Option<&str>, webhooks: &[&str]) -> Settin
         mqtt: broker.map(|url| MqttSettings::new(url.parse().unwrap())),
         webhooks: webhooks.iter().map(webhook).collect(),
         outbox: OutboxSettings::default(),
+        history: false,
         stdout: Vec::new(),
     }
 }

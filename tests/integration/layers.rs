@@ -15,7 +15,7 @@ const LAYERS: [&[&str]; 11] = [
     &["pipeline"],
     &["analysis"],
     &["config"],
-    &["ingest", "prepare", "schedule", "infer", "track", "rules", "deliver"],
+    &["ingest", "prepare", "schedule", "infer", "track", "rules", "deliver", "store"],
     &["model"],
     &["telemetry", "draw", "files", "paths", "resources", "table", "threads", "backoff", "spelling", "atomic_file"],
     &["types"],

@@ -1,6 +1,7 @@
 //! Every integration test, in one binary to keep linking short.
 
 mod accept;
+mod alerts;
 mod camera_faults;
 mod cameras;
 mod config;
@@ -16,6 +17,7 @@ mod events;
 mod exports;
 mod gpu_form;
 mod health;
+mod history;
 mod ingest;
 mod layers;
 mod manual;

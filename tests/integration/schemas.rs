@@ -50,7 +50,7 @@ fn every_shipped_config_loads() {
 
 #[test]
 fn the_reference_shows_the_defaults() {
-    let bare = "[mqtt]\nurl = 'mqtt://broker.example'\n[[webhooks]]\nurl = 'https://hooks.example/watchpost'\n\
+    let bare = "[mqtt]\nurl = 'mqtt://broker.example'\n[[webhooks]]\nurl = 'https://hooks.example/watchpost'\n[history]\n\
                 [models.helmets]\nsource = 'helmets.onnx'\n[cameras.gate]\nurl = 'rtsp://gate.example/stream2'";
     let [shown, real] = [&read("reference.toml"), bare].map(|text| format!("{:#?}", load(text, "reference.toml")));
     let difference = shown.lines().zip(real.lines()).find(|(shown, real)| shown != real);
@@ -94,7 +94,8 @@ fn the_reference_shows_every_key() {
         let (mut wanted, mut shown) = (BTreeSet::new(), BTreeSet::new());
         walk(&schema, &schema, &file, "", &mut |name, key, is_there| {
             shown.extend(is_there.then(|| name.clone()));
-            wanted.extend((examples_count || has_default(key)).then_some(name));
+            // An alert in force would be no default.
+            wanted.extend((examples_count || (has_default(key) && !name.starts_with(".alerts."))).then_some(name));
         });
         assert!(wanted.contains(".defaults.fps") && wanted.contains(".webhooks.timeout"));
         let missing: Vec<_> = wanted.difference(&shown).collect();

@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use crate::events::first_seconds;
+use crate::history::{file_names, linked_names};
 use crate::reload::{
     assert_paired, camera, distinct, reload, three_people, tracks, wait_for_people, wait_until_sent, webhook,
 };
@@ -60,12 +61,39 @@ fn restart_idle(node: &mut Node, config: &str) {
     wait_until_sent(node);
 }
 
+/// With an alert for every crossing.
+#[track_caller]
+fn assert_history_is_whole(node: &Node, events: &[Value], alerts: &[Value]) {
+    let moment = |event: &Value| format!("{} {} {}", event["track"], event["line"], event["time"]);
+    let mut alerted: Vec<_> = events.iter().filter(|event| event["type"] == "line.cross").map(moment).collect();
+    let mut told: Vec<_> = alerts.iter().map(moment).collect();
+    alerted.sort();
+    told.sort();
+    assert_eq!(told, alerted);
+
+    let stored = node.list("/api/events?limit=10000");
+    let ids = |events: &[Value]| {
+        let mut ids: Vec<_> = events.iter().map(|event| event["id"].to_string()).collect();
+        ids.sort();
+        ids
+    };
+    assert_eq!(ids(&stored), ids(&[events, alerts].concat()));
+    assert!(stored.iter().all(|event| event["type"] != "alert" || event["picture"].is_string()));
+    assert_eq!(linked_names(&stored), file_names(&node.folder.path().join("state")));
+    assert_eq!(node.list("/api/counts?by=camera")[0]["count"], crossings(events));
+}
+
 #[test]
-fn fifty_kills_of_a_node_lose_no_event_and_repeat_no_count() {
+fn fifty_kills_of_a_node_lose_no_event_or_alert_and_repeat_no_count() {
     let (folder, broker, receiver) = (tempfile::tempdir().unwrap(), Broker::start(), Receiver::start());
     let subscriber = broker.subscribe("#");
-    let mqtt = format!("[mqtt]\nurl = '{}'\nsend = ['events']\n", broker.url());
-    let config = mqtt + &webhook(&receiver) + &busy_camera(folder.path());
+    let mqtt = format!("[mqtt]\nurl = '{}'\nsend = ['events', 'alerts']\n", broker.url());
+    let alert = |line| format!("[alerts.l{line}]\nline = 'l{line}'\nclip = {{ before = '1s', after = '0s' }}\n");
+    let config = mqtt
+        + "[history]\n"
+        + &(1..20).map(alert).collect::<String>()
+        + &webhook(&receiver)
+        + &busy_camera(folder.path());
     let published = || distinct(subscriber.json("watchpost/square/events"));
     let mut node = Node::start(&config);
     let mut random = fastrand::Rng::with_seed(1);
@@ -82,8 +110,11 @@ fn fifty_kills_of_a_node_lose_no_event_and_repeat_no_count() {
     receiver.answer(Reply::Status(200));
     restart_idle(&mut node, &config);
 
-    let events = distinct(receiver.accepted());
+    let (alerts, events): (Vec<_>, Vec<_>) =
+        distinct(receiver.accepted()).into_iter().partition(|it| it["type"] == "alert");
     eventually("the broker's subscriber has the same events", || published() == events);
+    eventually("and the same alerts", || distinct(subscriber.json("watchpost/square/alerts")) == alerts);
+    assert_history_is_whole(&node, &events, &alerts);
     assert!(crossings(&events) >= 10, "only {} crossings", crossings(&events));
     assert_counted_one_by_one(&events);
     assert_paired(&events);

@@ -4,15 +4,15 @@ use std::cell::Cell;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use crate::analysis::{Analysis, Context, Effect, Input, ModelTraits, Occurrence, Pacing, Placement, Work};
+use crate::analysis::{AlertView, Analysis, Context, Effect, Input, ModelTraits, Occurrence, Pacing, Placement, Work};
 use crate::config::CameraConfig;
 use crate::infer::task::Findings;
 use crate::ingest::Facts;
 use crate::prepare::{Canvas, Plan, Region};
 use crate::schedule::{CameraId, ModelId};
 use crate::types::{
-    BBox, Chroma, Colour, Detection, DetectionMessage, Frame, Matrix, Picture, Pixels, Plane, Rect, Size, StreamTime,
-    Utc,
+    BBox, Chroma, Colour, Concealment, Detection, DetectionMessage, Frame, Matrix, Picture, Pixels, Plane, Rect, Size,
+    StreamTime, Utc,
 };
 
 /// Bright boxes on a dark ground.
@@ -99,6 +99,9 @@ pub struct Rig {
     pub frames_sent: u64,
     pub open: Vec<OpenWork>,
     pub events: Vec<Occurrence>,
+    pub alerts: Vec<(Occurrence, AlertView)>,
+    /// Of the last frame.
+    pub concealment: Concealment,
     pub messages: Vec<DetectionMessage>,
     pub plans: Vec<Plan>,
     now: Instant,
@@ -119,6 +122,8 @@ impl Rig {
             frames_sent: 0,
             open: Vec::new(),
             events: Vec::new(),
+            alerts: Vec::new(),
+            concealment: Concealment::default(),
             messages: Vec::new(),
             plans: Vec::new(),
             now: Instant::now(),
@@ -142,7 +147,12 @@ impl Rig {
             match effect {
                 Effect::Examine(work) => self.open.push(OpenWork { work, people: self.people.clone() }),
                 Effect::Event(event) => self.events.push(event),
+                Effect::Alerts(alerted) => {
+                    self.events.extend(alerted.events);
+                    self.alerts.extend(alerted.alerts);
+                }
                 Effect::Report(result) => {
+                    self.concealment = result.concealment;
                     self.messages.push(result.message);
                     self.plans.push(result.plan);
                 }

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use anyhow::{Context, bail};
 use indicatif::{ProgressBar, ProgressStyle};
@@ -14,7 +15,8 @@ use crate::cli::process::{self, Signal};
 use crate::config::{CameraConfig, Config, ConfigError, Overrides};
 use crate::engine::{Analyzer, FrameReport, Output};
 use crate::ingest::{Facts, Listener, Player, Source, Stop};
-use crate::types::{Event, EventRecord, Frame};
+use crate::store::parse_time;
+use crate::types::{Event, EventRecord, Frame, Utc};
 
 #[derive(clap::Args)]
 pub struct AnalyzeArgs {
@@ -27,9 +29,12 @@ pub struct AnalyzeArgs {
     /// Apply this camera's settings, zones and lines
     #[arg(long, value_name = "NAME", requires = "config")]
     camera: Option<String>,
-    /// Print events instead of detection messages
+    /// Print events and alerts instead of detection messages
     #[arg(long)]
     events: bool,
+    /// When the recording began, such as "2026-03-01 22:30", so that `hours` apply as they did then
+    #[arg(long, value_name = "TIME")]
+    start: Option<String>,
     /// Draw the result into this MP4 video, or for one picture a JPEG or PNG file
     #[arg(long, value_name = "OUT.mp4")]
     annotate: Option<PathBuf>,
@@ -111,7 +116,12 @@ pub fn run(args: AnalyzeArgs) -> anyhow::Result<()> {
     }
     args.results.check(&files, &[&args.config, &args.annotate])?;
     let annotator = args.annotate.as_deref().map(|path| Annotator::new(path, camera, &files)).transpose()?;
+    let start = args.start.as_deref().map(|text| parse_time(text, &config.node.timezone(), Utc(SystemTime::now())));
+    let start = start.transpose().map_err(|why| ConfigError::usage("--start", why))?;
     let mut analyzer = Analyzer::new(&config, camera)?;
+    if let Some(start) = start {
+        analyzer = analyzer.recorded_at(start);
+    }
     if let Some(sleep) = args.overrides.sleep {
         analyzer = analyzer.with_sleep(sleep);
     }

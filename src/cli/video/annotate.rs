@@ -67,6 +67,7 @@ impl Annotator {
         }
         let (area, size) = (Rect::whole(picture.size), self.video.as_ref().map_or(picture.size, VideoWriter::size));
         let mut sheet = Sheet { rgb: self.resampler.copy(&picture, area, size)?, size, area };
+        sheet.conceal(report.concealment);
         self.draw_rules(&mut sheet, report);
         self.draw_trails(&mut sheet, report);
         report.message.objects.iter().for_each(|object| sheet.object(object));

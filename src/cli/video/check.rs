@@ -36,17 +36,17 @@ fn named_files(config: &Config) -> BTreeSet<&Path> {
     models.map(Path::new).chain(recordings).chain(cameras().filter_map(|camera| camera.ca_file.as_deref())).collect()
 }
 
-fn shape_warnings(config: &Config) -> Vec<String> {
+fn advice(config: &Config) -> Vec<String> {
     let of_camera = |(name, camera)| {
         CameraShapes::of(camera).warnings().into_iter().map(move |warning| format!("camera {name}: {warning}"))
     };
-    config.cameras.iter().flat_map(of_camera).collect()
+    config.cameras.iter().flat_map(of_camera).chain(config.alert_warnings()).collect()
 }
 
 pub fn run(args: CheckArgs) -> anyhow::Result<()> {
     let path = super::run::config_path(args.config)?;
     let loaded = Config::load(&path, &Overrides { shard: args.shard, ..Overrides::default() });
-    let warnings = loaded.as_ref().map(shape_warnings).unwrap_or_default();
+    let warnings = loaded.as_ref().map(advice).unwrap_or_default();
     if args.json && !args.print {
         let problems = loaded.as_ref().err().map_or(&[][..], |error| &error.problems);
         output::print(serde_json::json!({ "valid": loaded.is_ok(), "problems": problems, "warnings": warnings }))?;

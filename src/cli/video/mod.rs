@@ -8,6 +8,7 @@ mod doctor;
 mod listen;
 mod plan;
 mod probe;
+mod questions;
 mod results;
 mod run;
 mod serve;
@@ -24,6 +25,10 @@ pub enum VideoCommand {
     Demo(demo::DemoArgs),
     /// Validate a config, with no network and no model load
     Check(check::CheckArgs),
+    /// List past events and alerts from the history, newest first
+    Events(questions::EventsArgs),
+    /// Count past crossings by period, line, direction or label
+    Counts(questions::CountsArgs),
     /// Measure how many cameras fit on this machine, and what they cost
     Plan(plan::PlanArgs),
     /// Show what a camera really sends, or why it cannot be read
@@ -44,6 +49,8 @@ pub fn run(command: VideoCommand) -> anyhow::Result<()> {
         VideoCommand::Analyze(args) => analyze::run(args),
         VideoCommand::Demo(args) => demo::run(args),
         VideoCommand::Check(args) => check::run(args),
+        VideoCommand::Events(args) => questions::events(args),
+        VideoCommand::Counts(args) => questions::counts(args),
         VideoCommand::Plan(args) => plan::run(args),
         VideoCommand::Probe(args) => probe::run(args),
         VideoCommand::Doctor(args) => doctor::run(args),

@@ -46,7 +46,7 @@ pub fn run(args: RunArgs) -> anyhow::Result<()> {
         if let Some(shard) = args.shard.filter(|_| config.cameras.is_empty()) {
             tracing::warn!("shard {shard} has none of the file's cameras, and waits for the file to change");
         }
-        return serve(config, Some(file), &[Stream::Detections, Stream::Events], args.duration);
+        return serve(config, Some(file), &[Stream::Detections, Stream::Events, Stream::Alerts], args.duration);
     }
     // Parsed here, because clap would quote a malformed URL with its password.
     let parse = |(index, url): (usize, &String)| {

@@ -40,7 +40,13 @@ pub enum Received {
     SubscriptionRefused,
 }
 
-pub struct Endpoint(MqttOptions);
+#[derive(Clone)]
+pub struct Endpoint {
+    options: MqttOptions,
+    may_retain: bool,
+    /// The least time between two publishes.
+    spacing: Duration,
+}
 
 /// `T` is the sender's receipt for a message, handed back when the message is settled.
 pub struct BrokerConnection<T> {
@@ -51,6 +57,11 @@ pub struct BrokerConnection<T> {
     /// In the order of writing, with the packet id whose acknowledgement is still due.
     written: VecDeque<(Option<u16>, T)>,
     progressed: Instant,
+    may_retain: bool,
+    spacing: Duration,
+    /// `max_rate` allows no publish before `next_publish`.
+    is_resting: bool,
+    next_publish: Instant,
 }
 
 impl Endpoint {
@@ -69,27 +80,38 @@ impl Endpoint {
         if settings.uses_tls() {
             options.set_transport(Transport::tls_with_config(TlsConfiguration::NativeConnector(tls.connector()?)));
         }
-        Ok(Self(options))
+        let spacing = settings.max_rate.map_or(Duration::ZERO, |rate| Duration::from_secs_f64(1.0 / rate));
+        Ok(Self { options, may_retain: settings.retain, spacing })
     }
 
-    /// The broker publishes `will` to `topic`, retained, if the connection breaks.
+    /// The broker publishes `will` to `topic` if the connection breaks.
     pub fn with_will(mut self, topic: &str, will: &str) -> Self {
-        self.0.set_last_will(LastWill::new(topic, will, QoS::AtLeastOnce, true));
+        self.options.set_last_will(LastWill::new(topic, will, QoS::AtLeastOnce, self.may_retain));
         self
     }
 
     pub async fn connect<T>(&self) -> Result<BrokerConnection<T>, String> {
-        let (client, mut event_loop) = AsyncClient::new(self.0.clone(), WINDOW * 2);
+        let (client, mut event_loop) = AsyncClient::new(self.options.clone(), WINDOW * 2);
         event_loop.network_options.set_tcp_nodelay(true);
         event_loop.network_options.set_connection_timeout(NETWORK_TIMEOUT_SECONDS);
         if let Err(error) = event_loop.poll().await {
-            let (host, port) = self.0.broker_address();
+            let (host, port) = self.options.broker_address();
             return Err(format!("cannot connect to {host}:{port}: {}", explain(&error)));
         }
         let (sender, events) = mpsc::unbounded_channel();
         let pump = tokio::spawn(pump(event_loop, sender));
-        let (unwritten, written) = (VecDeque::new(), VecDeque::new());
-        Ok(BrokerConnection { client, events, pump, unwritten, written, progressed: Instant::now() })
+        Ok(BrokerConnection {
+            client,
+            events,
+            pump,
+            unwritten: VecDeque::new(),
+            written: VecDeque::new(),
+            progressed: Instant::now(),
+            may_retain: self.may_retain,
+            spacing: self.spacing,
+            is_resting: false,
+            next_publish: Instant::now(),
+        })
     }
 }
 
@@ -106,7 +128,11 @@ async fn pump(mut event_loop: EventLoop, events: mpsc::UnboundedSender<Result<Ev
 
 impl<T> BrokerConnection<T> {
     pub fn has_room(&self) -> bool {
-        self.unwritten.len() < UNWRITTEN && self.unwritten.len() + self.written.len() < WINDOW
+        self.unwritten.len() < UNWRITTEN && self.unwritten.len() + self.written.len() < WINDOW && !self.is_resting
+    }
+
+    pub fn has_max_rate(&self) -> bool {
+        !self.spacing.is_zero()
     }
 
     pub fn unsettled(&self) -> impl Iterator<Item = &T> {
@@ -126,7 +152,9 @@ impl<T> BrokerConnection<T> {
         }
         let qos = if mode == PublishMode::AtMostOnce { QoS::AtMostOnce } else { QoS::AtLeastOnce };
         // This fails only once the pump has ended, which `progress` reports.
-        let _ = self.client.try_publish(topic, qos, mode == PublishMode::Retained, payload);
+        let _ = self.client.try_publish(topic, qos, mode == PublishMode::Retained && self.may_retain, payload);
+        self.is_resting = self.has_max_rate();
+        self.next_publish = Instant::now() + self.spacing;
         self.unwritten.push_back(receipt);
         Ok(())
     }
@@ -136,7 +164,7 @@ impl<T> BrokerConnection<T> {
         let _ = self.client.try_subscribe(filter, QoS::AtLeastOnce);
     }
 
-    /// Subscribes to a topic that this client publishes to, without the cost of acknowledging each echo.
+    /// Subscribes to topics that this client publishes to, without the cost of acknowledging each echo.
     pub fn subscribe_to_own(&self, topic: &str) {
         let _ = self.client.try_subscribe(topic, QoS::AtMostOnce);
     }
@@ -147,6 +175,10 @@ impl<T> BrokerConnection<T> {
         let event = tokio::select! {
             biased;
             event = self.events.recv() => event.unwrap_or_else(|| Err("closed".into()))?,
+            () = tokio::time::sleep_until(self.next_publish), if self.is_resting => {
+                self.is_resting = false;
+                return Ok(None);
+            }
             () = tokio::time::sleep_until(self.progressed + PATIENCE), if is_waiting => {
                 return Err("the broker acknowledges nothing".into());
             }

@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use crossbeam_channel::Sender;
 
+use super::alerts::{RowPublish, RowPublishes};
 use super::connection::{BrokerConnection, PublishMode, Received};
 use super::retained::{Key, LARGE, OFFLINE, ONLINE, Payload, Retained};
 use super::size_limit::SizeLimit;
@@ -11,7 +12,7 @@ use super::status_conflicts::StatusConflicts;
 use crate::deliver::detection_queue::QueuedMessage;
 use crate::deliver::home_assistant::{BIRTH_TOPIC, device_id};
 use crate::deliver::link::Link;
-use crate::deliver::outbox::{Feed, Position, Row};
+use crate::deliver::outbox::Position;
 use crate::deliver::{CameraTopic, Switch, topic};
 use crate::telemetry::Repeats;
 
@@ -25,6 +26,8 @@ pub(super) struct NodeTopics {
 /// What to do once a message is settled.
 pub(super) enum Receipt {
     Event(Position),
+    /// With its size.
+    AlertPicture(usize),
     Detections,
     Retained {
         key: Key,
@@ -39,7 +42,7 @@ pub(super) struct MqttSession<'a> {
     pub topics: &'a NodeTopics,
     pub connection: BrokerConnection<Receipt>,
     pub link: &'a Link,
-    pub feed: &'a mut Feed,
+    pub rows: RowPublishes<'a>,
     pub retained: &'a Retained,
     pub size_limit: &'a mut SizeLimit,
     pub switches: &'a Sender<Switch>,
@@ -47,19 +50,22 @@ pub(super) struct MqttSession<'a> {
     pub conflicts: StatusConflicts,
     /// Something other than `online` was heard on this node's topic.
     pub owes_status: bool,
+    /// Set once the broker has taken the node's status.
+    pub was_acknowledged: &'a mut bool,
 }
 
 impl MqttSession<'_> {
     /// Ends well only when told to stop.
     pub async fn run(mut self) -> Result<(), String> {
         self.link.health.connected();
-        self.feed.rewind();
         // First, so that whoever sees the node online can already command it.
         self.connection.subscribe(&format!("{}/+/{}", self.topics.prefix, topic::SWITCH_COMMAND));
         if self.topics.home_assistant {
             self.connection.subscribe(BIRTH_TOPIC);
         }
         self.connection.subscribe_to_own(&self.topics.status);
+        // One for all cameras, because hosted brokers allow few subscriptions.
+        self.connection.subscribe_to_own(&format!("{}/+/{}", self.topics.prefix, CameraTopic::Status.level()));
         self.retained.resend_all();
         self.send_status(self.topics.status.clone(), ONLINE);
         let result = self.serve().await;
@@ -87,13 +93,14 @@ impl MqttSession<'_> {
             }
             // One large payload at a time, so that on a slow link an event waits for one picture at most.
             let allow_large = self.large_on_its_way().is_none();
+            let allow_detections = has_room && (!self.connection.has_max_rate() || self.rows.is_idle());
             tokio::select! {
                 () = self.link.stop.notified() => return Ok(()),
                 progress = self.connection.progress() => progress?.into_iter().for_each(|heard| self.hear(heard)),
                 (key, payload) = self.retained.next(allow_large), if has_room => self.send_retained(key, payload),
-                message = self.link.detections.next(), if has_room => self.send_detections(&message),
+                message = self.link.detections.next(), if allow_detections => self.send_detections(&message),
                 camera = self.conflicts.next() => self.correct(&camera),
-                row = self.feed.next(), if has_room => self.send_event(&row),
+                publish = self.rows.next(), if has_room => self.send_row(publish),
             }
             self.settle();
         }
@@ -165,14 +172,15 @@ impl MqttSession<'_> {
             match receipt {
                 Receipt::Event(position) => {
                     self.link.health.delivered();
-                    self.feed.done(position);
+                    self.rows.feed.done(position);
                 }
+                Receipt::AlertPicture(size) => self.size_limit.passed(size),
                 Receipt::Detections => self.link.health.delivered(),
                 Receipt::Retained { key, payload } => {
                     self.size_limit.passed(payload.len());
                     self.retained.acknowledged(&key, &payload);
                 }
-                Receipt::Status => {}
+                Receipt::Status => *self.was_acknowledged = true,
                 // A broker that shuts down sends this node its own will, and then acknowledges nothing more.
                 // So only an acknowledged correction shows that the `offline` was another node's.
                 Receipt::Correction => {
@@ -187,13 +195,25 @@ impl MqttSession<'_> {
     fn large_on_its_way(&self) -> Option<usize> {
         self.connection.unsettled().find_map(|receipt| match receipt {
             Receipt::Retained { payload, .. } if payload.len() > LARGE => Some(payload.len()),
+            Receipt::AlertPicture(size) if *size > LARGE => Some(*size),
             _ => None,
         })
     }
 
-    fn send_event(&mut self, row: &Row) {
-        let topic = self.topic(&row.camera, "events");
-        self.send(topic, row.json.as_bytes(), PublishMode::AtLeastOnce, Receipt::Event(row.position));
+    fn send_row(&mut self, publish: RowPublish) {
+        let (row, subtopic) = match publish {
+            RowPublish::Event(row) => (row, "events"),
+            RowPublish::Alert(row) => (row, topic::ALERTS),
+            RowPublish::Picture { topic, mut jpeg } => {
+                if !self.allows_size(&topic, jpeg.len()) {
+                    self.rows.picture_left_out("it is too large for the broker");
+                    jpeg.clear();
+                }
+                return self.send(topic, &jpeg, PublishMode::AtLeastOnce, Receipt::AlertPicture(jpeg.len()));
+            }
+        };
+        let (topic, json) = (self.topic(&row.camera, subtopic), row.json_without_picture());
+        self.send(topic, json.as_bytes(), PublishMode::AtLeastOnce, Receipt::Event(row.position));
     }
 
     fn send_detections(&mut self, message: &QueuedMessage) {
@@ -206,19 +226,22 @@ impl MqttSession<'_> {
     }
 
     fn send_retained(&mut self, key: Key, payload: Payload) {
-        let (topic, size) = (key.topic(&self.topics.prefix), payload.len());
-        if let Key::Camera(camera, CameraTopic::Status) = &key
-            && self.conflicts.sending(&topic, camera, &payload, Instant::now().into())
-        {
-            self.connection.subscribe_to_own(&topic);
+        let topic = key.topic(&self.topics.prefix);
+        if let Key::Camera(camera, CameraTopic::Status) = &key {
+            self.conflicts.sending(&topic, camera, &payload, Instant::now().into());
         }
-        if self.size_limit.allows(size, Instant::now()) {
+        if self.allows_size(&topic, payload.len()) {
             self.send(topic, &payload, PublishMode::Retained, Receipt::Retained { key, payload: payload.clone() });
-        } else {
-            let error =
-                format!("{topic} is left out: the broker hangs up on {size} bytes; raise its packet size limit");
-            self.link.health.rejected(error);
         }
+    }
+
+    fn allows_size(&self, topic: &str, size: usize) -> bool {
+        let is_allowed = self.size_limit.allows(size, Instant::now());
+        if !is_allowed {
+            let fix = "raise its packet size limit";
+            self.link.health.rejected(format!("{topic} is left out: the broker hangs up on {size} bytes; {fix}"));
+        }
+        is_allowed
     }
 
     fn send(&mut self, topic: String, payload: &[u8], mode: PublishMode, receipt: Receipt) {

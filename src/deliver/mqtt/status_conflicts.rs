@@ -20,7 +20,7 @@ const ECHO_WITHIN: Duration = Duration::from_secs(30);
 /// Lasts for one connection.
 #[derive(Default)]
 pub struct StatusConflicts {
-    /// By topic. Each is subscribed to.
+    /// By topic.
     statuses: BTreeMap<String, StatusTopic>,
     /// When to answer, by camera.
     due: BTreeMap<String, Instant>,
@@ -35,14 +35,11 @@ struct StatusTopic {
 }
 
 impl StatusConflicts {
-    /// Returns whether `topic` must be subscribed to first.
-    pub fn sending(&mut self, topic: &str, camera: &str, payload: &Payload, now: Instant) -> bool {
-        let is_new = !self.statuses.contains_key(topic);
+    pub fn sending(&mut self, topic: &str, camera: &str, payload: &Payload, now: Instant) {
         let status = self.statuses.entry(topic.into()).or_default();
         (status.camera, status.last_sent) = (camera.into(), payload.clone());
         status.echoes.retain(|(sent, _)| now < *sent + ECHO_WITHIN);
         status.echoes.push_back((now, payload.clone()));
-        is_new
     }
 
     pub fn hear(&mut self, topic: &str, payload: &[u8], now: Instant) {
@@ -74,8 +71,8 @@ mod tests {
     /// The wait before an answer, if there is one. What is heard comes `late`.
     fn answer(sent: &[&str], heard: &[&str], late: Duration) -> Option<Duration> {
         let (mut conflicts, start) = (StatusConflicts::default(), Instant::now());
-        for (index, word) in sent.iter().enumerate() {
-            assert_eq!(conflicts.sending("status", "gate", &word.as_bytes().to_vec().into(), start), index == 0);
+        for word in sent {
+            conflicts.sending("status", "gate", &word.as_bytes().to_vec().into(), start);
         }
         heard.iter().for_each(|word| conflicts.hear("status", word.as_bytes(), start + late));
         conflicts.due.get("gate").map(|due| *due - start - late)

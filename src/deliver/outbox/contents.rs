@@ -8,9 +8,10 @@ use serde::Deserialize;
 
 use super::error::OutboxError;
 use super::folder::DATABASE;
+use super::last_alerts::AlertTimes;
 use super::totals::{LineKey, TotalsByLine};
 use super::tracks::OpenTracks;
-use crate::types::{Crossings, Name};
+use crate::types::{Crossings, Name, RunningTotal, Utc};
 
 pub struct OutboxContents {
     pub head: i64,
@@ -18,6 +19,7 @@ pub struct OutboxContents {
     pub cursors: BTreeMap<String, i64>,
     pub tracks: OpenTracks,
     pub totals: TotalsByLine,
+    pub last_alerts: AlertTimes,
 }
 
 impl OutboxContents {
@@ -27,7 +29,8 @@ impl OutboxContents {
         let mut cursors = db.prepare("SELECT sink, done FROM cursors")?;
         let cursors = cursors.query_map([], |row| row.try_into())?.collect::<rusqlite::Result<_>>()?;
         let totals = if db.table_exists(None, "totals")? { read_totals(db)? } else { totals_in_backlog(db)? };
-        Ok(Self { head, highest_track: highest_track.cast_unsigned(), cursors, tracks: read_tracks(db)?, totals })
+        let (tracks, last_alerts) = (read_tracks(db)?, read_times(db, "alerts")?);
+        Ok(Self { head, highest_track: highest_track.cast_unsigned(), cursors, tracks, totals, last_alerts })
     }
 }
 
@@ -54,12 +57,25 @@ fn read_tracks(db: &Connection) -> Result<OpenTracks, OutboxError> {
     Ok(tracks)
 }
 
+/// Reads a table of camera, name and time, which an older file lacks.
+fn read_times(db: &Connection, table: &str) -> Result<AlertTimes, OutboxError> {
+    let mut times = AlertTimes::new();
+    if db.table_exists(None, table)? {
+        for row in db.prepare(&format!("SELECT * FROM {table}"))?.query_map([], |row| row.try_into())? {
+            let (camera, name, millis): (String, String, i64) = row?;
+            times.entry(camera.into()).or_default().insert(name.into(), Utc::from_unix_millis(millis));
+        }
+    }
+    Ok(times)
+}
+
 fn read_totals(db: &Connection) -> Result<TotalsByLine, OutboxError> {
-    let mut totals = TotalsByLine::new();
+    let (mut totals, resets) = (TotalsByLine::new(), read_times(db, "resets")?);
     for row in db.prepare("SELECT camera, line, forward, backward FROM totals")?.query_map([], |row| row.try_into())? {
         let (camera, line, forward, backward): (String, String, i64, i64) = row?;
-        let total = Crossings { forward: forward.cast_unsigned(), backward: backward.cast_unsigned() };
-        totals.insert(LineKey { camera: camera.into(), line: line.into() }, total);
+        let crossings = Crossings { forward: forward.cast_unsigned(), backward: backward.cast_unsigned() };
+        let since = resets.get(&*camera).and_then(|lines| lines.get(&*line)).copied();
+        totals.insert(LineKey { camera: camera.into(), line: line.into() }, RunningTotal { crossings, since });
     }
     Ok(totals)
 }
@@ -78,7 +94,7 @@ fn totals_in_backlog(db: &Connection) -> Result<TotalsByLine, OutboxError> {
     let mut select = db.prepare("SELECT json FROM events WHERE instr(json, 'line.cross') ORDER BY seq")?;
     for json in select.query_map([], |row| row.get::<_, String>(0))? {
         let Ok(crossing) = serde_json::from_str::<StoredCrossing>(&json?) else { continue };
-        let total = totals.entry(LineKey { camera: crossing.camera, line: crossing.line }).or_default();
+        let total = &mut totals.entry(LineKey { camera: crossing.camera, line: crossing.line }).or_default().crossings;
         if crossing.direction == "forward" {
             total.forward = crossing.count;
         } else {

@@ -10,11 +10,12 @@ use rusqlite::{Connection, params};
 use super::contents::OutboxContents;
 use super::error::OutboxError;
 use super::folder::DATABASE;
-use super::row::{Position, RefusedRow, Row};
+use super::last_alerts::AlertTimes;
+use super::row::{LONGEST_PLAIN_EVENT, Position, RefusedRow, Row};
 use super::totals::LineKey;
 use super::tracks::{OpenTrack, TrackKey};
 use crate::deliver::json::to_json;
-use crate::types::Crossings;
+use crate::types::RunningTotal;
 
 const VERSION: i64 = 1;
 const SCHEMA: &str = "
@@ -25,10 +26,17 @@ const SCHEMA: &str = "
     CREATE TABLE rejected (number INTEGER PRIMARY KEY, sink TEXT NOT NULL, reason TEXT NOT NULL, json TEXT NOT NULL);
     CREATE TABLE counters (head INTEGER NOT NULL, highest_track INTEGER NOT NULL);
     INSERT INTO counters VALUES (0, 0);";
-/// Added to any file that lacks it. Builds that do not know the table pass over it, so the version stays.
-const TOTALS_TABLE: &str = "
-    CREATE TABLE IF NOT EXISTS totals (camera TEXT, line TEXT, forward INTEGER NOT NULL, backward INTEGER NOT NULL,
-                                       PRIMARY KEY (camera, line)) WITHOUT ROWID";
+/// Added to any file that lacks them. Builds that do not know a table pass over it, so the version stays.
+const ADDED_TABLES: [&str; 3] = [
+    "CREATE TABLE IF NOT EXISTS totals (camera TEXT, line TEXT, forward INTEGER NOT NULL, backward INTEGER NOT NULL,
+                                        PRIMARY KEY (camera, line)) WITHOUT ROWID",
+    "CREATE TABLE IF NOT EXISTS resets (camera TEXT, line TEXT, time INTEGER NOT NULL,
+                                        PRIMARY KEY (camera, line)) WITHOUT ROWID",
+    "CREATE TABLE IF NOT EXISTS alerts (camera TEXT, alert TEXT, time INTEGER NOT NULL,
+                                        PRIMARY KEY (camera, alert)) WITHOUT ROWID",
+];
+/// One read ends with the row that takes it over this size.
+const BYTES_A_READ: usize = 2 << 20;
 /// More than this file has, so that none is compiled twice.
 const STATEMENTS_CACHED: usize = 32;
 pub const REJECTIONS_KEPT: usize = 1000;
@@ -46,7 +54,8 @@ pub struct Commit<'a> {
     pub highest_track: u64,
     pub cursors: &'a BTreeMap<String, i64>,
     pub tracks: Vec<(&'a TrackKey, Option<&'a OpenTrack>)>,
-    pub totals: Vec<(&'a LineKey, Option<&'a Crossings>)>,
+    pub totals: Vec<(&'a LineKey, Option<&'a RunningTotal>)>,
+    pub last_alerts: &'a AlertTimes,
     pub rejections: &'a [RefusedRow],
 }
 
@@ -54,6 +63,8 @@ pub struct Database {
     db: Connection,
     /// The size of the stored events' JSON.
     pub bytes: u64,
+    /// No event up to this one has a picture any more.
+    plain_through: i64,
 }
 
 impl Database {
@@ -75,7 +86,7 @@ impl Database {
             db.execute_batch(&format!("BEGIN; {SCHEMA} PRAGMA user_version = {VERSION}; COMMIT;"))?;
         }
         let contents = OutboxContents::read(&db)?;
-        Ok((Self { bytes: bytes_through(&db, i64::MAX)?, db }, contents))
+        Ok((Self { bytes: bytes_through(&db, i64::MAX)?, plain_through: 0, db }, contents))
     }
 
     /// Writes all that is committed to a new file. This works also after the open file was deleted.
@@ -99,7 +110,20 @@ impl Database {
             db.prepare_cached("INSERT INTO cursors VALUES (?, ?)")?.execute(params![sink, done])?;
         }
         save_tracks(&db, &commit.tracks)?;
+        // They come with a commit and not at the opening, so that a backlog on a full disk can still be read.
+        for table in ADDED_TABLES {
+            db.prepare_cached(table)?.execute([])?;
+        }
         save_totals(&db, &commit.totals)?;
+        for (camera, times) in commit.last_alerts {
+            for (alert, time) in times {
+                db.prepare_cached("REPLACE INTO alerts VALUES (?, ?, ?)")?.execute((
+                    &**camera,
+                    &**alert,
+                    time.unix_millis(),
+                ))?;
+            }
+        }
         for RefusedRow { sink, reason, row } in commit.rejections {
             db.prepare_cached("INSERT INTO rejected VALUES (NULL, ?, ?, ?)")?.execute((sink, reason, &row.json))?;
             let last_to_go = db.last_insert_rowid() - REJECTIONS_KEPT as i64;
@@ -125,7 +149,44 @@ impl Database {
             let (seq, id, camera, stored, json): (_, _, String, _, _) = row.try_into()?;
             Ok(Row { position: Position { seq, ..after }, id, camera: camera.into(), json, stored })
         })?;
-        Ok(rows.collect::<rusqlite::Result<_>>()?)
+        let (mut read, mut bytes) = (Vec::new(), 0);
+        for row in rows {
+            let row = row?;
+            bytes += row.json.len();
+            read.push(row);
+            if bytes > BYTES_A_READ {
+                break;
+            }
+        }
+        Ok(read)
+    }
+
+    /// Takes their pictures from the oldest alerts, until `max_bytes` are left at most. Returns from how many.
+    pub fn drop_pictures(&mut self, max_bytes: u64) -> Result<usize> {
+        let (db, mut bytes, mut dropped) = (self.db.unchecked_transaction()?, self.bytes, 0);
+        let mut select =
+            self.db.prepare_cached("SELECT seq, octet_length(json) FROM events WHERE seq > ? ORDER BY seq")?;
+        let sizes: Vec<(i64, i64)> =
+            select.query_map([self.plain_through], |row| row.try_into())?.collect::<rusqlite::Result<_>>()?;
+        let mut plain_through = self.plain_through;
+        for (seq, size) in sizes {
+            if bytes <= max_bytes {
+                break;
+            }
+            if size > LONGEST_PLAIN_EVENT as i64
+                && let Some(mut row) =
+                    self.read(Position { numbering: 0, seq: seq - 1 }, 1)?.pop().filter(Row::has_picture)
+            {
+                row.drop_picture("the outbox was full");
+                db.prepare_cached("UPDATE events SET json = ? WHERE seq = ?")?.execute((&row.json, seq))?;
+                bytes = bytes + row.json.len() as u64 - size.unsigned_abs();
+                dropped += 1;
+            }
+            plain_through = seq;
+        }
+        db.commit()?;
+        (self.bytes, self.plain_through) = (bytes, plain_through);
+        Ok(dropped)
     }
 
     /// The last event that has to go so that `max_bytes` are left at most, and none stored before `oldest`.
@@ -167,17 +228,23 @@ fn save_tracks(db: &Connection, changes: &[(&TrackKey, Option<&OpenTrack>)]) -> 
     Ok(())
 }
 
-fn save_totals(db: &Connection, changes: &[(&LineKey, Option<&Crossings>)]) -> Result<()> {
-    // The table comes with a commit and not at the opening, so that a backlog on a full disk can still be read.
-    db.prepare_cached(TOTALS_TABLE)?.execute([])?;
+fn save_totals(db: &Connection, changes: &[(&LineKey, Option<&RunningTotal>)]) -> Result<()> {
     for (key, total) in changes {
         let (camera, line) = (&*key.camera, &*key.line);
-        match total {
+        match total.map(|total| total.crossings) {
             Some(total) => {
                 let values = (camera, line, total.forward.cast_signed(), total.backward.cast_signed());
                 db.prepare_cached("REPLACE INTO totals VALUES (?, ?, ?, ?)")?.execute(values)?
             }
             None => db.prepare_cached("DELETE FROM totals WHERE camera = ? AND line = ?")?.execute((camera, line))?,
+        };
+        match total.and_then(|total| total.since) {
+            Some(time) => db.prepare_cached("REPLACE INTO resets VALUES (?, ?, ?)")?.execute((
+                camera,
+                line,
+                time.unix_millis(),
+            ))?,
+            None => db.prepare_cached("DELETE FROM resets WHERE camera = ? AND line = ?")?.execute((camera, line))?,
         };
     }
     Ok(())

@@ -7,28 +7,30 @@ use tokio::sync::oneshot;
 
 use super::mailbox::{Mailbox, ReadRequest};
 use super::row::{Position, RefusedRow, Row};
+use crate::deliver::settings::Stream;
 
 pub struct Feed {
     mailbox: Arc<Mailbox>,
     key: String,
+    streams: Vec<Stream>,
     read: Position,
+    /// The rows between this one and `read` are of other streams.
+    returned: Position,
     rows: VecDeque<Row>,
     asked: Option<oneshot::Receiver<Vec<Row>>>,
 }
 
 impl Feed {
-    pub(super) fn new(mailbox: Arc<Mailbox>, key: String) -> Self {
-        Self { mailbox, key, read: Position::default(), rows: VecDeque::new(), asked: None }
+    pub(super) fn new(mailbox: Arc<Mailbox>, key: String, streams: Vec<Stream>) -> Self {
+        let start = Position::default();
+        Self { mailbox, key, streams, read: start, returned: start, rows: VecDeque::new(), asked: None }
     }
 
     /// The event after the one returned last. Cancel safe.
     pub async fn next(&mut self) -> Row {
         loop {
-            while let Some(row) = self.rows.pop_front() {
-                self.read = row.position;
-                if self.is_waiting(row.position) {
-                    return row;
-                }
+            if let Some(row) = self.next_at_hand() {
+                return row;
             }
             let asked = self.asked.get_or_insert_with(|| {
                 let (reply, asked) = oneshot::channel();
@@ -41,9 +43,25 @@ impl Feed {
         }
     }
 
+    /// As [`Self::next`], if that needs no wait.
+    pub fn next_at_hand(&mut self) -> Option<Row> {
+        while let Some(row) = self.rows.pop_front() {
+            self.read = row.position;
+            if !self.streams.contains(&row.stream()) {
+                if !self.is_waiting(self.returned) {
+                    self.done(row.position);
+                }
+            } else if self.is_waiting(row.position) {
+                self.returned = row.position;
+                return Some(row);
+            }
+        }
+        None
+    }
+
     /// Goes back to the first event that is not done.
     pub fn rewind(&mut self) {
-        *self = Self::new(self.mailbox.clone(), std::mem::take(&mut self.key));
+        *self = Self::new(self.mailbox.clone(), std::mem::take(&mut self.key), std::mem::take(&mut self.streams));
     }
 
     /// False once the event is done or evicted.
@@ -51,15 +69,26 @@ impl Feed {
         self.mailbox.state.lock().ledger.is_waiting(&self.key, position)
     }
 
+    /// Whether any event has yet to be read.
+    pub fn has_unread(&self) -> bool {
+        self.mailbox.state.lock().ledger.resume_after(&self.key, self.read).is_some()
+    }
+
+    /// The events that are not done, of any stream.
+    pub fn backlog(&self) -> u64 {
+        self.mailbox.state.lock().ledger.backlog_and_evicted(&self.key).0
+    }
+
     /// The receiver has this event and all before it.
     pub fn done(&self, position: Position) {
-        self.mailbox.state.lock().ledger.done(&self.key, position);
+        let through = if position == self.returned { self.read } else { position };
+        self.mailbox.state.lock().ledger.done(&self.key, through);
     }
 
     /// Keeps `row` for the operator, and moves on.
     pub fn set_aside(&self, row: &Row, reason: String) {
-        let mut state = self.mailbox.state.lock();
-        state.inbox.refused.push(RefusedRow { sink: self.key.clone(), reason, row: row.clone() });
-        state.ledger.done(&self.key, row.position);
+        let refused = RefusedRow { sink: self.key.clone(), reason, row: row.clone() };
+        self.mailbox.state.lock().inbox.refused.push(refused);
+        self.done(row.position);
     }
 }

@@ -10,9 +10,10 @@ use super::feed::Feed;
 use super::mailbox::{AfterCommit, IN_MEMORY, Mailbox, OutboxSetup, PushedEvent};
 use super::totals::LineKey;
 use super::writer::OutboxWriter;
+use crate::deliver::settings::Stream;
 use crate::deliver::status::OutboxStatus;
 use crate::deliver::wait::wait_until;
-use crate::types::{Crossings, EventRecord, Name};
+use crate::types::{Name, RunningTotal, Utc};
 
 pub struct Outbox {
     folder: PathBuf,
@@ -57,17 +58,20 @@ impl Outbox {
         });
     }
 
-    /// An event that is not for the sinks only counts towards its line's totals.
-    pub fn push(&self, event: EventRecord, is_for_sinks: bool) {
+    /// The events go into one commit. One that is not for the sinks only counts towards totals and cooldowns.
+    pub fn push(&self, events: impl IntoIterator<Item = PushedEvent>) {
         let mut state = self.mailbox.state.lock();
-        if state.inbox.events.len() >= IN_MEMORY || state.closing {
-            state.inbox.overflow += 1;
-            state.ledger.count_lost_to_all();
-            return;
+        let was_empty = state.inbox.events.is_empty();
+        for event in events {
+            if state.inbox.events.len() >= IN_MEMORY || state.closing {
+                state.inbox.overflow += 1;
+                state.ledger.count_lost_to_all();
+            } else {
+                state.inbox.events.push(event);
+                state.unfinished += 1;
+            }
         }
-        state.inbox.events.push(PushedEvent { event, is_for_sinks });
-        state.unfinished += 1;
-        if state.inbox.events.len() == 1 {
+        if was_empty {
             self.mailbox.wake.notify_one();
         }
     }
@@ -82,8 +86,8 @@ impl Outbox {
     }
 
     /// The events for the recipient with this key. For any other key it stays silent.
-    pub fn feed(&self, key: &str) -> Feed {
-        Feed::new(self.mailbox.clone(), key.into())
+    pub fn feed(&self, key: &str, streams: &[Stream]) -> Feed {
+        Feed::new(self.mailbox.clone(), key.into(), streams.to_vec())
     }
 
     pub fn has_taken_all(&self) -> bool {
@@ -98,13 +102,17 @@ impl Outbox {
         self.mailbox.state.lock().report.highest_track
     }
 
-    pub fn totals(&self, camera: &str) -> BTreeMap<Name, Crossings> {
+    pub fn totals(&self, camera: &str) -> BTreeMap<Name, RunningTotal> {
         let state = self.mailbox.state.lock();
         let first = LineKey { camera: camera.into(), line: Name::default() };
         let of_camera = state.report.totals.range(first..).take_while(|(key, _)| *key.camera == *camera);
         // The writer forgets a removed line only in its next round.
         let is_configured = |key: &LineKey| state.configured_lines.as_ref().is_none_or(|lines| lines.contains(key));
         of_camera.filter(|(key, _)| is_configured(key)).map(|(key, total)| (key.line.clone(), *total)).collect()
+    }
+
+    pub fn last_alerts(&self, camera: &str) -> BTreeMap<Name, Utc> {
+        self.mailbox.state.lock().report.last_alerts.get(camera).cloned().unwrap_or_default()
     }
 
     pub fn openings(&self) -> u64 {

@@ -4,12 +4,16 @@ use std::collections::{BTreeMap, VecDeque};
 
 use super::contents::OutboxContents;
 use super::database::{Commit, REJECTIONS_KEPT};
+use super::last_alerts::LastAlerts;
 use super::ledger::Ledger;
 use super::mailbox::{IN_MEMORY, Inbox};
-use super::row::{Position, RefusedRow, Row};
+use super::row::{LONGEST_PLAIN_EVENT, Position, RefusedRow, Row};
 use super::totals::LineTotals;
 use super::tracks::Tracks;
 use crate::types::Utc;
+
+/// While the disk fails, the alerts before the newest so many bytes lose their pictures.
+const PICTURE_BYTES_IN_MEMORY: usize = 32 << 20;
 
 #[derive(Default)]
 pub struct Journal {
@@ -19,6 +23,7 @@ pub struct Journal {
     pub head: i64,
     pub tracks: Tracks,
     pub totals: LineTotals,
+    pub last_alerts: LastAlerts,
     refused: Vec<RefusedRow>,
     saved_cursors: BTreeMap<String, i64>,
 }
@@ -29,6 +34,7 @@ impl Journal {
         self.tracks.take_over(std::mem::take(&mut inbox.inherited_tracks));
         for pushed in &inbox.events {
             self.totals.observe(&pushed.event);
+            self.last_alerts.observe(&pushed.event);
             if pushed.is_for_sinks {
                 self.tracks.observe(&pushed.event);
                 self.append(Row::new(&pushed.event));
@@ -63,6 +69,7 @@ impl Journal {
     pub fn count_on_from(&mut self, file: OutboxContents) {
         self.tracks.highest = self.tracks.highest.max(file.highest_track);
         self.totals.merge(file.totals);
+        self.last_alerts.merge(file.last_alerts);
     }
 
     /// The transaction that brings the file up to date, and whether it would change anything.
@@ -75,16 +82,19 @@ impl Journal {
             cursors,
             tracks: self.tracks.changes(),
             totals: self.totals.changes(),
+            last_alerts: &self.last_alerts.unsaved,
             rejections: &self.refused,
         };
         let changes = commit.rows.len() + commit.tracks.len() + commit.totals.len() + commit.rejections.len();
-        (commit, changes > 0 || *cursors != self.saved_cursors)
+        let has_changes = changes > 0 || !commit.last_alerts.is_empty();
+        (commit, has_changes || *cursors != self.saved_cursors)
     }
 
     pub fn saved(&mut self, cursors: BTreeMap<String, i64>) {
         self.unsaved = VecDeque::new();
         self.tracks.saved();
         self.totals.saved();
+        self.last_alerts.unsaved.clear();
         self.refused.clear();
         self.saved_cursors = cursors;
     }
@@ -96,6 +106,13 @@ impl Journal {
         let excess = self.unsaved.len().saturating_sub(IN_MEMORY);
         for row in self.unsaved.drain(..excess) {
             ledger.evict_one(row.position.seq);
+        }
+        let mut bytes = 0;
+        for row in self.unsaved.iter_mut().rev() {
+            bytes += row.json.len();
+            if bytes > PICTURE_BYTES_IN_MEMORY && row.json.len() > LONGEST_PLAIN_EVENT {
+                row.drop_picture("the outbox could not be written");
+            }
         }
         excess
     }

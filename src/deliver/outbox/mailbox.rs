@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::oneshot;
 
+use super::last_alerts::AlertTimes;
 use super::ledger::{Ledger, Recipient};
 use super::row::{Position, RefusedRow, Row};
 use super::totals::{LineKey, TotalsByLine};
@@ -23,7 +24,7 @@ pub struct OutboxSetup {
     pub quota: OutboxSettings,
     /// The sinks that take events.
     pub recipients: Vec<Recipient>,
-    /// There is no broker and no webhook, so a folder that has gone is not made again.
+    /// There is no broker, webhook or history, so a folder that has gone is not made again.
     pub parked: bool,
 }
 
@@ -69,7 +70,7 @@ pub struct Inbox {
 
 pub struct PushedEvent {
     pub event: EventRecord,
-    /// Otherwise it only counts towards its line's totals.
+    /// Otherwise it only counts towards totals and cooldowns.
     pub is_for_sinks: bool,
 }
 
@@ -78,6 +79,7 @@ pub struct PushedEvent {
 pub struct WriterReport {
     pub highest_track: u64,
     pub totals: TotalsByLine,
+    pub last_alerts: AlertTimes,
     /// How often a file has been opened or restored.
     pub openings: u64,
     pub status: OutboxStatus,

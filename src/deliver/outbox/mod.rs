@@ -3,7 +3,7 @@
 //! 1. One thread touches the disk. Callers and sinks share only memory with it.
 //! 2. A sink sees an event after its commit, or after that commit has failed.
 //! 3. A sink's cursor passes an event only when the sink is done with it or the quota has evicted it.
-//! 4. The open tracks and the lines' totals are saved in the transaction of the events that changed them.
+//! 4. The open tracks, the lines' totals and the alerts' times are saved in the transaction of the events that changed them.
 
 mod contents;
 mod database;
@@ -13,6 +13,7 @@ mod feed;
 mod folder;
 mod handle;
 mod journal;
+mod last_alerts;
 mod ledger;
 mod mailbox;
 mod row;
@@ -25,6 +26,6 @@ pub use feed::Feed;
 pub use folder::create_state_folder;
 pub use handle::Outbox;
 pub use ledger::Recipient;
-pub use mailbox::OutboxSetup;
+pub use mailbox::{OutboxSetup, PushedEvent};
 pub use row::{Position, Row};
 pub use totals::LineKey;

@@ -1,9 +1,19 @@
 //! An event as the outbox stores it.
 
+use std::borrow::Cow;
 use std::time::SystemTime;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+
 use crate::deliver::json::to_json;
+use crate::deliver::settings::Stream;
 use crate::types::{EventRecord, Name};
+
+// Quotes in a name are escaped, so these occur only as fields. The picture is the last field.
+const ALERT_TYPE: &str = r#""type":"alert"#;
+const PICTURE_FIELD: &str = r#","picture_base64":""#;
+/// An event with a picture is longer, so shorter ones need no search.
+pub const LONGEST_PLAIN_EVENT: usize = 1000;
 
 /// An event's place in line. The default stands for "where the sink's cursor is".
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -18,6 +28,7 @@ pub struct Row {
     pub position: Position,
     pub id: String,
     pub camera: Name,
+    /// An alert's holds its picture, which so shares the alert's promise.
     pub json: String,
     /// Unix seconds.
     pub(super) stored: i64,
@@ -32,6 +43,29 @@ impl Row {
             camera: event.camera.clone(),
             json: to_json(event),
             stored: unix_seconds(),
+        }
+    }
+
+    pub fn stream(&self) -> Stream {
+        if self.json.contains(ALERT_TYPE) { Stream::Alerts } else { Stream::Events }
+    }
+
+    pub fn has_picture(&self) -> bool {
+        self.json.contains(PICTURE_FIELD)
+    }
+
+    pub fn json_without_picture(&self) -> Cow<'_, str> {
+        self.json.split_once(PICTURE_FIELD).map_or(Cow::from(&self.json), |(fields, _)| format!("{fields}}}").into())
+    }
+
+    pub fn picture(&self) -> Option<Vec<u8>> {
+        BASE64_STANDARD.decode(self.json.split_once(PICTURE_FIELD)?.1.strip_suffix("\"}")?).ok()
+    }
+
+    /// Has the alert say `why` it comes without its picture.
+    pub fn drop_picture(&mut self, why: &str) {
+        if let Some((fields, _)) = self.json.split_once(PICTURE_FIELD) {
+            self.json = format!(r#"{fields},"picture_error":{}}}"#, to_json(&why));
         }
     }
 }

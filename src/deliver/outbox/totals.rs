@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::types::{Crossings, Direction, Event, EventKind, Name};
+use crate::types::{Crossings, Direction, EventKind, EventRecord, Name, RunningTotal};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct LineKey {
@@ -10,7 +10,7 @@ pub struct LineKey {
     pub line: Name,
 }
 
-pub type TotalsByLine = BTreeMap<LineKey, Crossings>;
+pub type TotalsByLine = BTreeMap<LineKey, RunningTotal>;
 
 #[derive(Default)]
 pub struct LineTotals {
@@ -21,14 +21,14 @@ pub struct LineTotals {
 }
 
 impl LineTotals {
-    pub fn observe(&mut self, event: &Event) {
+    pub fn observe(&mut self, event: &EventRecord) {
         let EventKind::LineCross { line, direction, count } = &event.kind else { return };
-        let seen = match direction {
+        let crossings = match direction {
             Direction::Forward => Crossings { forward: *count, backward: 0 },
             Direction::Backward => Crossings { forward: 0, backward: *count },
         };
         let key = LineKey { camera: event.camera.clone(), line: line.clone() };
-        self.totals.entry(key.clone()).or_default().raise_to(seen);
+        self.totals.entry(key.clone()).or_default().raise_to(RunningTotal { crossings, since: event.count_since });
         self.unsaved.insert(key);
     }
 
@@ -57,7 +57,7 @@ impl LineTotals {
     }
 
     /// What changed since [`Self::saved`]; `None` for a line that is forgotten.
-    pub fn changes(&self) -> Vec<(&LineKey, Option<&Crossings>)> {
+    pub fn changes(&self) -> Vec<(&LineKey, Option<&RunningTotal>)> {
         self.unsaved.iter().map(|key| (key, self.totals.get(key))).collect()
     }
 

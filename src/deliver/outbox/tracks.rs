@@ -111,7 +111,7 @@ impl Tracks {
                 stream_time: StreamTime(ended),
                 subject: Some(subject.clone()),
             });
-            events.extend(ends.map(|event| EventRecord { event, initial: track.initial }));
+            events.extend(ends.map(|event| EventRecord { initial: track.initial, ..event.into() }));
         }
         events
     }

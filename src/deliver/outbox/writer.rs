@@ -151,6 +151,9 @@ impl OutboxWriter {
         if self.journal.totals.has_changes() {
             self.mailbox.state.lock().report.totals.clone_from(self.journal.totals.all());
         }
+        if !self.journal.last_alerts.unsaved.is_empty() {
+            self.mailbox.state.lock().report.last_alerts.clone_from(&self.journal.last_alerts.all);
+        }
         self.apply_quota()?;
         let state = self.mailbox.state.lock();
         let (floor, cursors) = (state.ledger.floor(), state.ledger.cursors());
@@ -191,7 +194,7 @@ impl OutboxWriter {
     }
 
     fn apply_quota(&mut self) -> Result<(), OutboxError> {
-        let Some(database) = self.disk.database() else { return Ok(()) };
+        let Some(database) = self.disk.database_mut() else { return Ok(()) };
         let state = self.mailbox.state.lock();
         // A start that may still fail must not evict by its quota. Once events come, the file needs its bound.
         if state.ledger.provisional && !self.has_had_events {
@@ -200,6 +203,10 @@ impl OutboxWriter {
         let quota = state.quota.clone();
         drop(state);
         let max_bytes = (quota.max_megabytes * 1e6) as u64;
+        if database.bytes > max_bytes && database.drop_pictures(max_bytes)? > 0 {
+            let fix = "bring the sink back, or raise `max_megabytes`";
+            self.warnings.warn(format!("outbox: over its quota, so the oldest alerts lose their pictures; {fix}"));
+        }
         let is_age_due =
             self.age_checked.is_none_or(|checked| checked.elapsed() >= CHECK_AGE_EVERY.min(quota.max_age.0));
         if database.bytes <= max_bytes && !is_age_due {

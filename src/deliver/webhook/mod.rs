@@ -15,10 +15,10 @@ use url::Host;
 
 pub use signature::Signer;
 
-use super::WebhookSettings;
 use super::link::Link;
 use super::outbox::Feed;
 use super::tls::{self, Tls};
+use super::{WebhookPicture, WebhookSettings};
 use crate::backoff::Backoff;
 use crate::types::Event;
 use reply::WebhookReply;
@@ -93,11 +93,18 @@ impl Webhook {
     async fn send_events(&self, link: &Link, mut feed: Feed) {
         let mut backoff = Backoff::up_to(LONGEST_PAUSE);
         loop {
-            let row = feed.next().await;
+            let mut row = feed.next().await;
+            if self.settings.picture == WebhookPicture::None {
+                row.json = row.json_without_picture().into_owned();
+            }
             while feed.is_waiting(row.position) {
                 self.keep_quiet().await;
                 match self.post(link, &row.id, &row.json).await {
                     WebhookReply::Accepted => feed.done(row.position),
+                    WebhookReply::Rejected(reason) if row.has_picture() => {
+                        link.health.rejected(format!("alert {} is sent again without its picture: {reason}", row.id));
+                        row.drop_picture("the receiver refused the alert with it");
+                    }
                     WebhookReply::Rejected(reason) => {
                         link.health.rejected(format!("event {} is set aside in the outbox: {reason}", row.id));
                         feed.set_aside(&row, reason);

@@ -9,4 +9,4 @@ mod pacer;
 mod sleeper;
 mod thread;
 
-pub(super) use thread::decode;
+pub(super) use thread::{decode, log_only};

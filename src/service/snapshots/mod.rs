@@ -18,7 +18,7 @@ use crate::pipeline::FrameReport;
 use crate::prepare::Resampler;
 use crate::telemetry::Repeats;
 use crate::threads::{contained, spawn};
-use crate::types::{BBox, Frame, Name, Object, Rect, Size};
+use crate::types::{BBox, Concealment, Frame, Name, Object, Rect, Size};
 use cache::PictureCache;
 
 /// Short, because a waiting frame is a buffer that its decoder lacks.
@@ -51,6 +51,7 @@ struct CameraPictures {
 struct SnapshotRequest {
     camera: Name,
     frame: Frame,
+    concealment: Concealment,
     views: Vec<BestView>,
     boxes: bool,
     crop: bool,
@@ -72,11 +73,13 @@ impl Snapshots {
     }
 
     /// Never waits. Returns whether there was room for the views.
-    pub(super) fn offer(&self, FrameReport { message, frame, config, .. }: &FrameReport, views: &[BestView]) -> bool {
+    pub(super) fn offer(&self, report: &FrameReport, views: &[BestView]) -> bool {
+        let FrameReport { message, frame, config, concealment, .. } = report;
         self.store.cameras.lock().entry(message.camera.clone()).or_default();
         let request = SnapshotRequest {
             camera: message.camera.clone(),
             frame: Frame::clone(frame),
+            concealment: Concealment::clone(concealment),
             views: views.to_vec(),
             boxes: config.snapshot_boxes,
             crop: config.snapshot_crop,
@@ -137,6 +140,7 @@ impl SnapshotRequest {
         let scaled = |side: u32| ((side as f32 * scale).round() as u32).max(2);
         let size = Size::new(scaled(area.width), scaled(area.height));
         let mut sheet = Sheet { rgb: resampler.copy(&picture, area, size)?, size, area };
+        sheet.conceal(&self.concealment);
         if self.boxes {
             sheet.object(object);
         }

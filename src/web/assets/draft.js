@@ -1,7 +1,7 @@
 // A camera's shapes while they are edited: one list, with undo.
 
 /** @typedef {"zone" | "line" | "motion_mask" | "object_mask"} Kind */
-/** @typedef {{kind: Kind, name: string, points: Point[], dwell: string, labels: string, anchor: string}} Item */
+/** @typedef {{kind: Kind, name: string, points: Point[], dwell: string, labels: string, anchor: string, others: object}} Item */
 
 /** @type {Record<Kind, string>} */
 export const KINDS = { zone: "Zone", line: "Line", motion_mask: "Motion mask", object_mask: "Object mask" };
@@ -16,9 +16,10 @@ export function title(item) {
   return isNamed(item) ? item.name : KINDS[item.kind];
 }
 
-/** @param {Kind} kind @param {string} name @param {Shapes["zones"][string]} shape @returns {Item} */
-function makeItem(kind, name, { points, dwell, labels, anchor }) {
-  return { kind, name, points, dwell: dwell ?? "", labels: labels?.join(", ") ?? "", anchor: anchor ?? "" };
+/** `others` holds the keys that the editor does not show, so that saving keeps them.
+ * @param {Kind} kind @param {string} name @param {Shapes["zones"][string]} shape @returns {Item} */
+function makeItem(kind, name, { points, dwell, labels, anchor, ...others }) {
+  return { kind, name, points, dwell: dwell ?? "", labels: labels?.join(", ") ?? "", anchor: anchor ?? "", others };
 }
 
 export class Draft {
@@ -86,9 +87,9 @@ export class Draft {
     /** @param {Kind} kind */
     const all = (kind) => this.items.filter((item) => item.kind === kind);
     /** @param {Item} item */
-    const entry = ({ name, points, dwell, labels, anchor }) => {
+    const entry = ({ name, points, dwell, labels, anchor, others }) => {
       const list = labels.split(",").map((label) => label.trim()).filter(Boolean);
-      return [name.trim(), { points, dwell: dwell.trim() || undefined, labels: list.length ? list : undefined, anchor: anchor || undefined }];
+      return [name.trim(), { ...others, points, dwell: dwell.trim() || undefined, labels: list.length ? list : undefined, anchor: anchor || undefined }];
     };
     return {
       zones: Object.fromEntries(all("zone").map(entry)),

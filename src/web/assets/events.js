@@ -8,10 +8,10 @@ const SHOWN = 60;
 const REFRESH_MS = 1000;
 /** An event comes before its snapshot is encoded. */
 const SNAPSHOT_RETRY_MS = 1500;
-const TYPES = "object object.start object.update object.end zone zone.enter zone.dwell zone.exit line.cross camera".split(" ");
+const TYPES = "alert object object.start object.update object.end zone zone.enter zone.dwell zone.exit line.cross camera".split(" ");
 
 /** @param {NodeEvent} event */
-function inWords({ type, label = "", zone, line, direction, reason, stationary, initial, dwell_seconds = 0 }) {
+function inWords({ type, label = "", zone, line, direction, direction_name, alert, reason, stationary, initial, dwell_seconds = 0 }) {
   const [who, stay] = [sentence(label), `${Math.round(dwell_seconds)}\u00a0s`];
   /** @type {Record<string, string>} */
   const words = {
@@ -21,7 +21,8 @@ function inWords({ type, label = "", zone, line, direction, reason, stationary, 
     "zone.enter": `${who} entered ${zone}`,
     "zone.dwell": `${who} in ${zone} for ${stay}`,
     "zone.exit": `${who} left ${zone} after ${stay}`,
-    "line.cross": `${who} crossed ${line} ${direction}`,
+    "line.cross": `${who} crossed ${line} ${direction_name ?? direction}`,
+    alert: `Alert ${alert}: ${label}`,
     "camera.online": "Camera online",
     "camera.offline": `Camera offline: ${reason}`,
     "camera.frozen": "The picture is frozen",
@@ -30,9 +31,9 @@ function inWords({ type, label = "", zone, line, direction, reason, stationary, 
   return words[type] ?? type;
 }
 
-/** @param {number} track */
-function snapshot(track) {
-  const src = `api/snapshots/${track}.jpg`;
+/** @param {NodeEvent} event */
+function snapshot({ track, picture }) {
+  const src = picture ? `.${picture}` : `api/snapshots/${track}.jpg`;
   const image = h("img", { loading: "lazy", alt: "", src });
   let tries = 0;
   image.addEventListener("error", () => {
@@ -52,7 +53,8 @@ function eventRow(event) {
     h("span", {}, h("a", { href: cameraLink(event.camera) }, event.camera), " · ", when),
     h("small", { class: "muted" }, event.track === undefined ? event.type : `${event.type} · #${event.track}`),
   ];
-  const picture = h("div", { class: "thumb" }, event.track !== undefined && snapshot(event.track));
+  if (event.clip) text.push(h("a", { href: `.${event.clip}`, target: "_blank" }, "Play the clip"));
+  const picture = h("div", { class: "thumb" }, event.track !== undefined && snapshot(event));
   return h("li", { class: "event card", "data-type": event.type }, picture, h("div", {}, ...text));
 }
 
@@ -113,7 +115,12 @@ export function eventsPage(filter, signal) {
     paused = !paused;
     pause.textContent = paused ? "Resume" : "Pause";
   });
-  for (const kind of ["event", "open"]) live.addEventListener(kind, () => (stale = true), { signal });
+  function markStale() {
+    stale = true;
+    // The history has an event a moment after it is announced.
+    setTimeout(() => (stale = true), REFRESH_MS);
+  }
+  for (const kind of ["event", "open"]) live.addEventListener(kind, markStale, { signal });
   const timer = setInterval(() => stale && !paused && load(), REFRESH_MS);
   signal.addEventListener("abort", () => clearInterval(timer));
   onStatus(signal, (status) => cameras.offer(Object.keys(status.cameras)));

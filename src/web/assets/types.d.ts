@@ -62,6 +62,10 @@ interface NodeEvent {
   direction?: string;
   reason?: string;
   dwell_seconds?: number;
+  direction_name?: string;
+  alert?: string;
+  picture?: string;
+  clip?: string;
 }
 
 interface Histogram {

@@ -223,7 +223,7 @@ fn a_file_without_the_totals_table_gets_them_from_its_backlog() {
     receiver.answer(Reply::Status(200));
     for _ in 0..2 {
         let delivery = start(&settings);
-        assert_eq!(delivery.totals("gate"), [("kerb".into(), Crossings { forward: 66, backward: 4 })].into());
+        assert_eq!(delivery.totals("gate")["kerb"].crossings, Crossings { forward: 66, backward: 4 });
         eventually("an empty outbox", || delivery.status().outbox.events == 0);
     }
 }

@@ -191,6 +191,26 @@ impl Node {
             .map(|(status, body)| (status, String::from_utf8_lossy(&body).into_owned()))
     }
 
+    /// The list that a route gives.
+    #[track_caller]
+    pub fn list(&self, path: &str) -> Vec<Value> {
+        let (_, body) = self.get(path).unwrap();
+        serde_json::from_str(&body).unwrap_or_else(|_| panic!("{path}: {body}"))
+    }
+
+    /// The picture or clip that an event's field links to.
+    #[track_caller]
+    pub fn download(&self, link: &Value) -> Vec<u8> {
+        let (status, body) = self.request(&format!("GET {}", link.as_str().unwrap()), "", "").unwrap();
+        assert_eq!(status, 200, "{link}: {}", String::from_utf8_lossy(&body));
+        body
+    }
+
+    /// Runs `watchpost` on this node's config. `args` is split at spaces.
+    pub fn ask(&self, args: &str) -> Finished {
+        finish(&[args.split(' ').collect(), vec!["-c", self.config_path().to_str().unwrap()]].concat())
+    }
+
     pub fn status(&self) -> Value {
         serde_json::from_str(&self.get("/api/status").unwrap().1).unwrap()
     }
@@ -203,7 +223,10 @@ impl Node {
 
 fn write_config(folder: &Path, name: Option<&str>, port: u16, config: &str) {
     let name = name.map(|name| format!("name = \"{name}\"\n")).unwrap_or_default();
-    let text = format!("[node]\n{name}state_dir = \"state\"\n[http]\nlisten = \"127.0.0.1:{port}\"\n{config}");
+    let node = format!("[node]\n{name}state_dir = \"state\"\n");
+    let http = format!("[http]\nlisten = \"127.0.0.1:{port}\"\n");
+    let text =
+        if config.contains("[node]\n") { http + &config.replace("[node]\n", &node) } else { node + &http + config };
     std::fs::write(folder.join("next.toml"), text).unwrap();
     std::fs::rename(folder.join("next.toml"), folder.join("watchpost.toml")).unwrap();
 }

@@ -115,7 +115,7 @@ fn models() -> Finding {
 
 fn folders(config: Option<&Config>) -> [Finding; 2] {
     let state = config.map_or_else(paths::state_dir, |config| config.node.state_dir());
-    let has_outbox = config.is_some_and(|config| config.mqtt.is_some() || !config.webhooks.is_empty());
+    let has_outbox = config.is_some_and(Config::has_outbox);
     [
         ("state", state, "`state_dir`", if has_outbox { Severity::Problem } else { Severity::Warning }),
         ("cache", paths::cache_dir(), "WATCHPOST_CACHE_DIR", Severity::Warning),

@@ -14,7 +14,7 @@ use crate::cli::output::print;
 use crate::config::ConfigError;
 use crate::draw::Sheet;
 use crate::prepare::Resampler;
-use crate::types::{Frame, Rect, Span};
+use crate::types::{Concealment, Frame, Polygon, Rect, Span};
 use report::{Found, Limits, ProbeReport};
 
 #[derive(clap::Args)]
@@ -55,6 +55,9 @@ pub fn run(args: ProbeArgs) -> Result<()> {
         return all::run(&args.target.config()?, limits, args.json);
     }
     let (name, camera) = args.target.camera()?;
+    if args.save.is_some() && !camera.blur.is_empty() {
+        bail!(ConfigError::usage("--save", "probe detects nothing, so it cannot `blur`; use the console's picture"));
+    }
     let settings = camera.ingest().ok_or_else(|| ConfigError::usage("", "the camera has no `url`"))?;
     tracing::info!("probing {}", settings.source);
     let report = ProbeReport::make(name.as_deref(), &camera, settings, limits).with_next_step();
@@ -67,13 +70,15 @@ pub fn run(args: ProbeArgs) -> Result<()> {
         print(format!("source             {source}\n{survey}\n{hints}\nFor watchpost.toml:\n\n{}", block.trim_end()))?;
     }
     args.save.map_or(Ok(()), |path| {
-        save(&frame, &path).with_context(|| format!("cannot save the picture as {}", path.display()))
+        save(&frame, &camera.privacy_masks, &path)
+            .with_context(|| format!("cannot save the picture as {}", path.display()))
     })
 }
 
-fn save(frame: &Frame, path: &Path) -> Result<()> {
+fn save(frame: &Frame, masks: &[Polygon], path: &Path) -> Result<()> {
     let (size, area) = (frame.size(), Rect::whole(frame.size()));
-    let sheet = Sheet { rgb: Resampler::default().copy(&frame.view(), area, size)?, size, area };
+    let mut sheet = Sheet { rgb: Resampler::default().copy(&frame.view(), area, size)?, size, area };
+    sheet.conceal(&Concealment { picture: size, blacked_out: masks.to_vec(), ..Concealment::default() });
     std::fs::write(path, sheet.to_jpeg(90)?)?;
     tracing::info!("saved {}", path.display());
     Ok(())

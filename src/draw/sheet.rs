@@ -77,7 +77,11 @@ impl Sheet {
     pub fn object(&mut self, object: &Object) {
         let colour = track_colour(object.track);
         let track = object.track.map(|track| format!(" #{track}")).unwrap_or_default();
-        let state = if object.held { "held".into() } else { format!("{:.2}", object.score) };
+        let state = match object.speed_kmh {
+            Some(speed) => format!("at {speed:.0} km/h"),
+            None if object.held => "held".into(),
+            None => format!("{:.2}", object.score),
+        };
         self.outline(object.bbox, colour);
         self.caption(&format!("{}{track} {state}", object.label), Point::new(object.bbox.x1, object.bbox.y1), colour);
     }

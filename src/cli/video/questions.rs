@@ -1,0 +1,90 @@
+//! `watchpost events` and `watchpost counts`. They read the history itself, so the service may be up or down.
+
+use std::io::{IsTerminal, Write};
+use std::path::PathBuf;
+use std::time::SystemTime;
+
+use anyhow::{Context, Result};
+use jiff::tz::TimeZone;
+
+use super::run::config_path;
+use crate::cli::output::print;
+use crate::config::{Config, NodeConfig};
+use crate::store::{AnswerFormat, Answers, CountQuery, EventQuery, HistoryReader, correct_links};
+use crate::types::Utc;
+
+#[derive(clap::Args)]
+struct HistoryArgs {
+    /// The config file, for its `state_dir` and `timezone`
+    #[arg(short, long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Read this state folder instead
+    #[arg(long, value_name = "FOLDER")]
+    state_dir: Option<PathBuf>,
+    /// The same as --format json
+    #[arg(long, conflicts_with = "format")]
+    json: bool,
+}
+
+#[derive(clap::Args)]
+pub struct EventsArgs {
+    #[command(flatten)]
+    history: HistoryArgs,
+    #[command(flatten)]
+    query: EventQuery,
+}
+
+#[derive(clap::Args)]
+pub struct CountsArgs {
+    #[command(flatten)]
+    history: HistoryArgs,
+    #[command(flatten)]
+    query: CountQuery,
+}
+
+impl HistoryArgs {
+    fn open(&self) -> Result<(HistoryReader, TimeZone)> {
+        let node = match config_path(self.config.clone()) {
+            Err(_) if self.state_dir.is_some() => NodeConfig::default(),
+            path => Config::load_node(&path?)?,
+        };
+        let folder = self.state_dir.clone().unwrap_or_else(|| node.state_dir());
+        let fix = "add a [history] table to the config, or name the service's folder with --state-dir";
+        let history =
+            HistoryReader::open(&folder)?.with_context(|| format!("{} has no history; {fix}", folder.display()))?;
+        Ok((history, node.timezone()))
+    }
+
+    /// By default a terminal gets a table, and a program JSON Lines.
+    fn print(&self, answers: &Answers, format: Option<AnswerFormat>) -> Result<()> {
+        let usual =
+            if std::io::stdout().is_terminal() && !self.json { AnswerFormat::Table } else { AnswerFormat::Json };
+        match format.unwrap_or(usual) {
+            AnswerFormat::Json => answers.rows.iter().try_for_each(print)?,
+            AnswerFormat::Csv => std::io::stdout().write_all(answers.to_csv()?.as_bytes())?,
+            AnswerFormat::Table if answers.rows.is_empty() => tracing::info!("nothing matches"),
+            AnswerFormat::Table => std::io::stdout().write_all(answers.to_table().as_bytes())?,
+        }
+        Ok(())
+    }
+}
+
+pub fn events(EventsArgs { history: args, query }: EventsArgs) -> Result<()> {
+    let (history, zone) = args.open()?;
+    let mut events = history.events(&query, &zone, Utc(SystemTime::now()))?;
+    events.iter_mut().for_each(|event| correct_links(event, |id, kind| history.has_file(id, kind)));
+    // A slow reader of the output must not keep the history open.
+    drop(history);
+    if let Some(last) = events.last().and_then(|last| last["id"].as_str()).filter(|_| events.len() == query.page_size())
+    {
+        tracing::info!("there may be more; raise --limit, or go on with --before {last}");
+    }
+    args.print(&Answers::of_events(events, &zone), query.selection.format)
+}
+
+pub fn counts(CountsArgs { history: args, query }: CountsArgs) -> Result<()> {
+    let (history, zone) = args.open()?;
+    let counts = history.counts(&query, &zone, Utc(SystemTime::now()))?;
+    drop(history);
+    args.print(&Answers::of_counts(&counts, query.columns()?), query.selection.format)
+}

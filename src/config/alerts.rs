@@ -1,0 +1,174 @@
+//! Checks alerts against the cameras, and hands each camera its own.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::checker::Checker;
+use super::problem::{KeyPath, quoted, suggest};
+use super::{CameraConfig, Config, Stream};
+use crate::model;
+use crate::rules::AlertSettings;
+use crate::types::{Name, Span, same_label};
+
+/// The camera's own spelling of a zone's or line's name, which may differ in letter case.
+fn spelled_as_in<T>(typed: Option<&Name>, shapes: &BTreeMap<Name, T>) -> Option<Name> {
+    let typed = typed?;
+    let own = shapes.keys().find(|name| !shapes.contains_key(typed) && same_label(name, typed));
+    Some(own.unwrap_or(typed).clone())
+}
+
+/// The alert as `camera` runs it.
+fn for_camera(alert: &AlertSettings, camera: &CameraConfig) -> AlertSettings {
+    let zone = spelled_as_in(alert.zone.as_ref(), &camera.zones);
+    AlertSettings { cameras: None, zone, line: spelled_as_in(alert.line.as_ref(), &camera.lines), ..alert.clone() }
+}
+
+/// The key of the first condition that `camera` cannot judge.
+fn lacking_key(alert: &AlertSettings, camera: &CameraConfig) -> Option<&'static str> {
+    let alert = &for_camera(alert, camera);
+    let line = alert.line.as_ref().and_then(|line| camera.lines.get(line));
+    let zone = alert.zone.as_ref().and_then(|zone| camera.zones.get(zone));
+    let of_shape = line.and_then(|line| line.labels.as_ref()).or(zone.and_then(|zone| zone.labels.as_ref()));
+    let is_seen = |label: &String| {
+        camera.filter().wants(label) && of_shape.is_none_or(|labels| labels.iter().any(|it| same_label(it, label)))
+    };
+    let lacks = [
+        ("zone", alert.zone.is_some() && zone.is_none()),
+        ("line", alert.line.is_some() && line.is_none()),
+        ("direction", line.zip(alert.direction.as_ref()).is_some_and(|(it, word)| it.direction_called(word).is_none())),
+        ("labels", alert.labels.as_ref().is_some_and(|labels| !labels.iter().any(is_seen))),
+        ("faster_than", alert.faster_than.is_some() && camera.ground.is_none()),
+    ];
+    lacks.into_iter().find(|(_, is_lacking)| *is_lacking).map(|(key, _)| key)
+}
+
+fn names_camera(alert: &AlertSettings, camera: &str) -> bool {
+    alert.cameras.as_ref().is_none_or(|names| names.iter().any(|name| same_label(name, camera)))
+}
+
+/// What `cameras` would need to judge the alert's `key`.
+fn fix(key: &str, alert: &AlertSettings, cameras: &[(&Name, &CameraConfig)]) -> String {
+    let choose = |kind: &str, typed: &str, known: BTreeSet<&str>| {
+        let fix = match known.is_empty() {
+            true => format!("add [cameras.NAME.{kind}s.NAME] with its `points`"),
+            false => suggest(typed, known.iter().copied()),
+        };
+        format!("no {kind} {}; {fix}", quoted(typed))
+    };
+    let all = || cameras.iter().map(|(_, camera)| camera);
+    let line = alert.line.as_deref().unwrap_or_default();
+    match key {
+        "zone" => {
+            let known = all().flat_map(|camera| camera.zones.keys()).map(AsRef::as_ref).collect();
+            choose(key, alert.zone.as_deref().unwrap_or_default(), known)
+        }
+        "line" => choose(key, line, all().flat_map(|camera| camera.lines.keys()).map(AsRef::as_ref).collect()),
+        "direction" => {
+            let names = all().filter_map(|camera| camera.lines.get(line)?.names.as_ref()).flatten();
+            let known = names.map(AsRef::as_ref).chain(["forward", "backward"]).collect();
+            choose(key, alert.direction.as_deref().unwrap_or_default(), known)
+        }
+        "labels" => "none of these labels; add one to the `labels` of the camera, and of its zone or line".into(),
+        _ => "no `ground`, and so no speed; give it four ground points".into(),
+    }
+}
+
+impl Checker<'_> {
+    pub fn alert(&mut self, alert: &AlertSettings, config: &Config) {
+        self.alert_keys(alert);
+        // A key, camera or shape that was refused is missing now, and would be reported a second time.
+        if self.findings.covers(&self.path) || self.findings.covers(&KeyPath::default().key("cameras")) {
+            return;
+        }
+        for name in alert.cameras.iter().flatten().filter(|name| config.camera(name).is_err()) {
+            let fix = suggest(name, config.cameras.keys().map(AsRef::as_ref));
+            self.refuse("cameras", format!("there is no camera {}; {fix}", quoted(name)));
+        }
+        let named: Vec<_> = config.cameras.iter().filter(|(name, _)| names_camera(alert, name)).collect();
+        let (fit, unfit): (Vec<_>, Vec<_>) = named.iter().partition(|(_, camera)| lacking_key(alert, camera).is_none());
+        self.alert_labels(alert, if fit.is_empty() { &named } else { &fit }, config);
+        if alert.cameras.is_some() || fit.is_empty() {
+            self.unfit_cameras(alert, &unfit);
+        }
+        if let Some((name, _)) = fit.iter().find(|(_, camera)| alert.clip.is_some() && camera.is_private()) {
+            let cause = "a clip is not re-encoded, so it would show what `privacy_masks` or `blur` hide";
+            self.refuse(
+                "clip",
+                format!("{cause} on camera {name}; remove `clip`, or leave that camera out of `cameras`"),
+            );
+        }
+    }
+
+    fn alert_keys(&mut self, alert: &AlertSettings) {
+        let has_line = alert.line.is_some() || self.findings.covers(&self.path.key("line"));
+        let empty = "an empty list would never raise the alert; leave the key out to mean all";
+        let problems = [
+            ("zone", has_line && alert.zone.is_some(), "an alert has a `zone` or a `line`; make two alerts"),
+            ("direction", !has_line && alert.direction.is_some(), "is a direction across a line; add `line`"),
+            ("more_than", has_line && alert.more_than.is_some(), "counts objects in a zone, not at a line; use `zone`"),
+            ("for", has_line && alert.lasting.is_some(), "a crossing takes no time; use `zone`, or remove `for`"),
+            ("cameras", alert.cameras.as_ref().is_some_and(Vec::is_empty), empty),
+            ("labels", alert.labels.as_ref().is_some_and(Vec::is_empty), empty),
+            ("days", alert.days.as_ref().is_some_and(Vec::is_empty), empty),
+        ];
+        problems.into_iter().filter(|(_, is_so, _)| *is_so).for_each(|(key, _, why)| self.refuse(key, why));
+        self.within("faster_than", alert.faster_than, 0.0..=1000.0);
+        // A camera tracks at most 150 objects.
+        self.within("more_than", alert.more_than, 0..=149);
+        if let Some(clip) = alert.clip {
+            self.below("clip").within("before", clip.before, Span::secs(0)..=Span::secs(60));
+            self.below("clip").within("after", clip.after, Span::secs(0)..=Span::secs(120));
+        }
+    }
+
+    /// A label must be known to one camera's model. A model whose labels are only in its file may know any.
+    fn alert_labels(&mut self, alert: &AlertSettings, cameras: &[(&Name, &CameraConfig)], config: &Config) {
+        let models: BTreeSet<_> = cameras.iter().map(|(_, camera)| camera.model.as_deref()).collect();
+        let known: Option<Vec<_>> = models.into_iter().map(|name| model::known_labels(name, &config.models)).collect();
+        let known = known.filter(|lists| !lists.is_empty()).map(|lists| lists.concat());
+        self.labels("labels", alert.labels.iter().flatten(), known.as_deref());
+    }
+
+    fn unfit_cameras(&mut self, alert: &AlertSettings, unfit: &[(&Name, &CameraConfig)]) {
+        let has_shape =
+            |(_, camera): &&(&Name, &CameraConfig)| !matches!(lacking_key(alert, camera), Some("zone" | "line"));
+        // Unless the alert names its cameras, one that has its zone or line is the one that was meant.
+        let meant = unfit.iter().find(has_shape).filter(|_| alert.cameras.is_none()).or(unfit.first());
+        let Some((meant, key)) = meant.and_then(|meant| Some((meant, lacking_key(alert, meant.1)?))) else { return };
+        if self.findings.covers(&self.path.key(key)) {
+            return;
+        }
+        if alert.cameras.is_none() && !has_shape(&meant) {
+            self.refuse(key, format!("there is {}", fix(key, alert, unfit)));
+        } else {
+            self.refuse(key, format!("camera {} has {}", meant.0, fix(key, alert, &[*meant])));
+        }
+    }
+}
+
+impl Config {
+    /// `[defaults]` get theirs too, since `analyze` uses them for a file.
+    pub(super) fn hand_out_alerts(&mut self) {
+        let timezone = self.node.timezone();
+        let cameras = self.cameras.iter_mut().map(|(name, camera)| (&**name, camera));
+        for (name, camera) in cameras.chain([("", &mut self.defaults)]) {
+            let own = self.alerts.iter().filter(|(_, it)| names_camera(it, name) && lacking_key(it, camera).is_none());
+            let own = own.map(|(name, alert)| (name.clone(), for_camera(alert, camera)));
+            camera.alerts = own.collect();
+            camera.timezone = timezone.clone();
+        }
+    }
+
+    /// About alerts that are valid, but may not do what their owner hopes.
+    pub(crate) fn alert_warnings(&self) -> Vec<String> {
+        let streams = self.mqtt.iter().map(|mqtt| &mqtt.send).chain(self.webhooks.iter().map(|webhook| &webhook.send));
+        let is_withheld = streams.clone().next().is_some() && !streams.flatten().any(|it| *it == Stream::Alerts);
+        let mut warnings = Vec::new();
+        if is_withheld && !self.alerts.is_empty() {
+            warnings.push("no sink sends the alerts; add \"alerts\" to `send` in [mqtt] or [[webhooks]]".into());
+        }
+        if self.history.is_none() && self.alerts.values().any(|alert| alert.clip.is_some()) {
+            warnings.push("only the latest clips are kept, and only in memory; add [history] to keep them".into());
+        }
+        warnings
+    }
+}

@@ -1,0 +1,6 @@
+//! Pictures for people: results are drawn on them, and what is private is hidden.
+
+mod conceal;
+mod sheet;
+
+pub use sheet::{Colour, Sheet, track_colour};

@@ -1,0 +1,68 @@
+//! Gathers the packets around one moment, while they come.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+
+use super::log::{LoggedPacket, PacketLog};
+use super::mp4;
+
+/// A clip ends early at this size.
+const MOST_BYTES: usize = 64_000_000;
+/// How long a clip waits for its last packets.
+const PATIENCE: Duration = Duration::from_secs(3);
+
+pub struct Clip {
+    log: Arc<PacketLog>,
+    packets: Vec<LoggedPacket>,
+    bytes: usize,
+    moment: Instant,
+    end: Instant,
+    has_ended: bool,
+}
+
+/// An MP4 track holds one codec and size.
+fn format_of(logged: &LoggedPacket) -> impl PartialEq + use<> {
+    let fields = logged.packet.sample.caps().and_then(|caps| caps.structure(0));
+    (logged.packet.codec, ["width", "height"].map(|side| fields.and_then(|fields| fields.get::<i32>(side).ok())))
+}
+
+impl Clip {
+    /// It begins with the last keyframe that is at least `before` the `moment`.
+    pub fn start(log: Arc<PacketLog>, moment: Instant, before: Duration, after: Duration) -> Result<Self> {
+        ensure!(log.has(moment), "the source has sent no keyframe of H.264, H.265 or MJPEG to cut it from");
+        let so_far = log.since(moment.checked_sub(before).unwrap_or(moment));
+        let mut clip = Self { log, packets: Vec::new(), bytes: 0, moment, end: moment + after, has_ended: false };
+        so_far.into_iter().for_each(|logged| clip.add(logged));
+        Ok(clip)
+    }
+
+    /// Takes the packets that have come since the last call. Returns whether the clip is complete.
+    pub fn collect(&mut self, now: Instant) -> bool {
+        let last = self.packets.last().map_or(self.moment, |last| last.at);
+        for logged in self.log.since(last).into_iter().filter(|logged| logged.at > last) {
+            self.add(logged);
+        }
+        self.has_ended || now > self.end + PATIENCE
+    }
+
+    fn add(&mut self, logged: LoggedPacket) {
+        let has_changed = self.packets.last().is_some_and(|last| format_of(last) != format_of(&logged));
+        let cannot_go_on = has_changed || self.bytes > MOST_BYTES;
+        self.has_ended |= logged.at > self.end || (cannot_go_on && logged.at > self.moment);
+        if self.has_ended {
+            return;
+        }
+        if has_changed {
+            (self.packets, self.bytes) = (Vec::new(), 0);
+        }
+        self.bytes += logged.packet.bytes;
+        self.packets.push(logged);
+    }
+
+    /// Players are told to turn it clockwise by `rotate` degrees.
+    pub fn to_mp4(&self, rotate: u16) -> Result<Vec<u8>> {
+        mp4::write(&self.packets, rotate)
+    }
+}

@@ -1,0 +1,8 @@
+//! Alerts: named rules over objects, zones, lines, speed and hours.
+
+mod hours;
+mod rule;
+mod settings;
+
+pub use rule::{AlertFrame, AlertRule, Tracked, Trigger};
+pub use settings::AlertSettings;

@@ -1,0 +1,53 @@
+//! The keys of an alert.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::hours::{Day, Hours};
+use crate::types::{Name, Span};
+
+/// With no condition, any new object.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct AlertSettings {
+    /// Default: all that have the zone or line, look for the labels, and can tell the speed.
+    pub cameras: Option<Vec<Name>>,
+    /// The object is in this zone.
+    pub zone: Option<Name>,
+    /// The object crosses this line.
+    pub line: Option<Name>,
+    /// `forward`, `backward`, or one of the line's `names`. Default: both.
+    pub direction: Option<String>,
+    /// Default: all of the camera's.
+    pub labels: Option<Vec<String>>,
+    /// More objects than this are in the zone, or without one in view.
+    pub more_than: Option<u32>,
+    /// The other conditions have held for this long.
+    #[serde(rename = "for")]
+    pub lasting: Option<Span>,
+    /// In km/h. The camera needs `ground`.
+    pub faster_than: Option<f64>,
+    /// On the clock of `timezone`. Default: all day.
+    pub hours: Option<Hours>,
+    /// Default: every day.
+    pub days: Option<Vec<Day>>,
+    /// The least time between two of these alerts from one camera.
+    pub cooldown: Span,
+    pub clip: Option<ClipSettings>,
+}
+
+/// The video around an alert.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct ClipSettings {
+    pub before: Span,
+    pub after: Span,
+}
+
+impl Default for ClipSettings {
+    fn default() -> Self {
+        Self { before: Span::secs(5), after: Span::secs(10) }
+    }
+}

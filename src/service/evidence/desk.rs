@@ -1,0 +1,177 @@
+//! Takes alerts from the pipeline, and publishes each with its evidence or with the reason that it has none.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, Ordering};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use crossbeam_channel::{Receiver, Sender};
+use parking_lot::Mutex;
+
+use super::clips::{OpenClip, OpenClips};
+use super::picture::{STREAM_OFFSET, marked_jpeg, same_moment};
+use super::recent::{EvidenceState, RecentEvidence};
+use crate::analysis::AlertView;
+use crate::deliver::Delivery;
+use crate::ingest::{Clip, PacketLog, SourceSettings, Stop};
+use crate::pipeline::AlertReport;
+use crate::service::monitor::Monitor;
+use crate::store::EvidenceKind;
+use crate::telemetry::Repeats;
+use crate::threads::{AwaitedThread, contained};
+use crate::types::{EventKind, EventRecord, Pixels};
+
+const TICK: Duration = Duration::from_millis(250);
+/// An alert waits this long at most for its picture from `main_url`.
+const MAIN_PICTURE_LIMIT: Duration = Duration::from_secs(3);
+/// Few, because a waiting frame is a buffer that its decoder lacks.
+const MOST_WAITING: usize = 8;
+
+/// An alert that waits for its picture from `main_url`.
+struct MainPictureRequest {
+    alert: EventRecord,
+    view: AlertView,
+    log: Arc<PacketLog>,
+    settings: SourceSettings,
+    deadline: Instant,
+}
+
+struct DeskCommons {
+    delivery: Arc<Delivery>,
+    monitor: Arc<Monitor>,
+    recent: Arc<RecentEvidence>,
+    clips: OpenClips,
+    quality: AtomicU8,
+    warnings: Mutex<Repeats>,
+    stop: Stop,
+}
+
+pub struct EvidenceDesk {
+    commons: Arc<DeskCommons>,
+    requests: Sender<MainPictureRequest>,
+    threads: [AwaitedThread; 2],
+}
+
+impl EvidenceDesk {
+    pub fn start(delivery: Arc<Delivery>, monitor: Arc<Monitor>, recent: Arc<RecentEvidence>) -> Result<Self> {
+        let (clips, quality, warnings, stop) = Default::default();
+        let commons = Arc::new(DeskCommons { delivery, monitor, recent, clips, quality, warnings, stop });
+        let (requests, waiting) = crossbeam_channel::bounded(MOST_WAITING);
+        let (for_pictures, for_clips) = (commons.clone(), commons.clone());
+        let threads = [
+            AwaitedThread::start("main pictures", move || for_pictures.answer_all(&waiting))?,
+            AwaitedThread::start("clips", move || for_clips.write_clips())?,
+        ];
+        Ok(Self { commons, requests, threads })
+    }
+
+    pub fn set_quality(&self, quality: u8) {
+        self.commons.quality.store(quality, Ordering::Relaxed);
+    }
+
+    pub fn raise(&self, mut report: AlertReport) {
+        let (commons, main, mut later) = (&self.commons, &report.recording.main, Vec::new());
+        for (mut alert, view) in std::mem::take(&mut report.alerts) {
+            commons.start_clip(&mut alert, view.frame.arrived, &report);
+            match report.config.main_ingest().filter(|_| main.has(view.frame.arrived)) {
+                Some(settings) => {
+                    let deadline = Instant::now() + MAIN_PICTURE_LIMIT;
+                    later.push(MainPictureRequest { alert, view, log: main.clone(), settings, deadline });
+                }
+                None => report.events.push(commons.with_picture(alert, &view, None)),
+            }
+        }
+        commons.publish(report.events);
+        for refused in later.into_iter().filter_map(|request| self.requests.try_send(request).err()) {
+            let MainPictureRequest { alert, view, .. } = refused.into_inner();
+            commons.publish(vec![commons.with_picture(alert, &view, None)]);
+        }
+    }
+
+    /// Sends the alerts that wait, and ends the clips with what they have.
+    pub fn finish(&self, limit: Duration) {
+        self.commons.stop.raise();
+        for thread in &self.threads {
+            thread.ends_within(limit / 2);
+        }
+    }
+}
+
+impl Drop for EvidenceDesk {
+    fn drop(&mut self) {
+        self.commons.stop.raise();
+    }
+}
+
+impl DeskCommons {
+    fn publish(&self, events: Vec<EventRecord>) {
+        events.iter().for_each(|event| self.monitor.event(event));
+        self.delivery.events(events);
+    }
+
+    fn warn(&self, alert: &EventRecord, what: &str, error: &anyhow::Error) {
+        self.warnings.lock().warn(format!("camera {}: {what}: {error:#}", alert.camera));
+    }
+
+    fn start_clip(
+        &self,
+        alert: &mut EventRecord,
+        moment: Instant,
+        AlertReport { config, recording, .. }: &AlertReport,
+    ) {
+        let EventKind::Alert { alert: name, .. } = &alert.kind else { return };
+        let Some(span) = config.alerts.get(name).and_then(|rule| rule.clip) else { return };
+        let log = if recording.main.has(moment) { &recording.main } else { &recording.analysed };
+        let open = |clip| OpenClip { alert_id: alert.id.clone(), clip, rotate: config.rotate };
+        let started = Clip::start(log.clone(), moment, span.before.0, span.after.0);
+        match started.and_then(|clip| self.clips.add(open(clip), &self.recent)) {
+            Ok(()) => alert.clip = Some(EvidenceKind::Clip.link(&alert.id)),
+            Err(error) => {
+                self.warn(alert, "an alert gets no clip", &error);
+                alert.clip_error = Some(format!("{error:#}"));
+            }
+        }
+    }
+
+    fn with_picture(&self, mut alert: EventRecord, view: &AlertView, sharper: Option<Arc<dyn Pixels>>) -> EventRecord {
+        let shown = sharper.as_ref().unwrap_or(&view.frame.pixels);
+        match contained(|| marked_jpeg(&shown.view(), view, self.quality.load(Ordering::Relaxed))) {
+            Ok(jpeg) => {
+                alert.picture = Some(EvidenceKind::Picture.link(&alert.id));
+                alert.picture_base64 = Some(BASE64_STANDARD.encode(&jpeg));
+                self.recent.put(&alert.id, EvidenceKind::Picture, EvidenceState::Ready(jpeg.into()));
+            }
+            Err(error) => {
+                self.warn(&alert, "an alert gets no picture", &error);
+                alert.picture_error = Some(format!("{error:#}"));
+            }
+        }
+        alert
+    }
+
+    fn answer_all(&self, requests: &Receiver<MainPictureRequest>) {
+        while !self.stop.is_raised() || !requests.is_empty() {
+            let Ok(request) = requests.recv_timeout(TICK) else { continue };
+            let sharper = self.main_picture(&request);
+            self.publish(vec![self.with_picture(request.alert, &request.view, sharper)]);
+        }
+    }
+
+    fn main_picture(&self, request: &MainPictureRequest) -> Option<Arc<dyn Pixels>> {
+        let MainPictureRequest { alert, view, log, settings, deadline } = request;
+        if self.stop.wait((view.frame.arrived + STREAM_OFFSET).saturating_duration_since(Instant::now())) {
+            return None;
+        }
+        let found = contained(|| same_moment(view, log, settings, *deadline));
+        found.map_err(|error| self.warn(alert, "an alert's picture is not from `main_url`", &error)).ok()
+    }
+
+    fn write_clips(&self) {
+        let (mut warnings, mut is_stopping) = (Repeats::default(), false);
+        while !is_stopping {
+            is_stopping = self.stop.wait(TICK);
+            self.clips.finish(is_stopping, &self.recent, &mut warnings);
+        }
+    }
+}

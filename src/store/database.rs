@@ -1,0 +1,114 @@
+//! The SQLite file: its place, its format and opening it.
+
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension};
+
+use crate::types::Utc;
+
+const VERSION: i64 = 1;
+const SCHEMA: &str = "
+    CREATE TABLE kinds (kind INTEGER PRIMARY KEY, camera TEXT NOT NULL, type TEXT NOT NULL, label TEXT NOT NULL,
+                        zone TEXT NOT NULL, line TEXT NOT NULL, direction TEXT NOT NULL, direction_name TEXT NOT NULL,
+                        alert TEXT NOT NULL);
+    CREATE TABLE events (key INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, kind INTEGER NOT NULL, json TEXT NOT NULL);
+    CREATE INDEX events_by_kind ON events (kind);
+    CREATE TABLE counts (hour INTEGER, kind INTEGER, count INTEGER NOT NULL, timed INTEGER NOT NULL,
+                         speed_sum REAL NOT NULL, PRIMARY KEY (hour, kind)) WITHOUT ROWID;
+    CREATE TABLE files (key INTEGER, name TEXT, bytes INTEGER NOT NULL, PRIMARY KEY (key, name)) WITHOUT ROWID;";
+/// An event's key is its time in milliseconds, followed by so many bits that number the events of that millisecond.
+const NUMBER_BITS: u32 = 16;
+/// In the year 6429. A later time does not fit a key.
+const LAST_MILLISECOND: i64 = i64::MAX >> (NUMBER_BITS + 1);
+const BUSY_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// The lowest key of an event at `time`.
+pub(super) fn first_key(time: Utc) -> i64 {
+    time.unix_millis().min(LAST_MILLISECOND) << NUMBER_BITS
+}
+
+pub(super) fn last_key(time: Utc) -> i64 {
+    first_key(time) + (1 << NUMBER_BITS) - 1
+}
+
+pub(super) fn key_of(db: &Connection, id: &str) -> rusqlite::Result<Option<i64>> {
+    db.prepare_cached("SELECT key FROM events WHERE id = ?")?.query_row([id], |row| row.get(0)).optional()
+}
+
+pub(super) fn database_path(state_dir: &Path) -> PathBuf {
+    state_dir.join("history/history.db")
+}
+
+pub(super) fn files_path(state_dir: &Path) -> PathBuf {
+    state_dir.join("history/files")
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("its format is version {0} and this watchpost reads up to {VERSION}; upgrade, or move its folder away")]
+struct NewerHistory(i64);
+
+fn known_version(db: &Connection) -> Result<i64> {
+    let found = db.query_row("PRAGMA user_version", [], |row| row.get(0))?;
+    if found > VERSION { Err(NewerHistory(found).into()) } else { Ok(found) }
+}
+
+/// Fails only for a newer format: a bad disk must not stop the cameras.
+pub fn check_version(state_dir: &Path) -> Result<()> {
+    HistoryReader::open(state_dir).err().filter(|error| error.is::<NewerHistory>()).map_or(Ok(()), Err)
+}
+
+pub fn is_damage(error: &anyhow::Error) -> bool {
+    let code = error.downcast_ref::<rusqlite::Error>().and_then(rusqlite::Error::sqlite_error_code);
+    matches!(code, Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase))
+}
+
+/// Renames the whole folder, so that the files stay with their database. Returns the new path.
+pub fn move_aside(state_dir: &Path) -> std::io::Result<PathBuf> {
+    let aside = state_dir.join(format!("history.damaged-{}", ulid::Ulid::generate()));
+    std::fs::rename(state_dir.join("history"), &aside)?;
+    Ok(aside)
+}
+
+pub(super) fn open_for_writing(state_dir: &Path) -> Result<Connection> {
+    // Only the owner may read it, because it tells who was where.
+    std::fs::DirBuilder::new().recursive(true).mode(0o700).create(files_path(state_dir))?;
+    let db = Connection::open(database_path(state_dir))?;
+    db.busy_timeout(BUSY_TIMEOUT)?;
+    db.set_prepared_statement_cache_capacity(32);
+    let is_new = known_version(&db)? == 0;
+    if is_new {
+        db.execute_batch("PRAGMA auto_vacuum = INCREMENTAL")?;
+    }
+    // Every commit is synced, because the outbox then lets go of its events.
+    db.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 4194304")?;
+    if is_new {
+        db.execute_batch(&format!("BEGIN; {SCHEMA} PRAGMA user_version = {VERSION}; COMMIT;"))?;
+    }
+    Ok(db)
+}
+
+/// Sees the history as it was when it was opened. Close it soon, since the writer's log grows meanwhile.
+pub struct HistoryReader {
+    pub(super) db: Connection,
+    pub(super) files: PathBuf,
+}
+
+impl HistoryReader {
+    /// `None` if nothing has been stored there.
+    pub fn open(state_dir: &Path) -> Result<Option<Self>> {
+        let path = database_path(state_dir);
+        let open = || {
+            if !path.try_exists()? {
+                return anyhow::Ok(None);
+            }
+            let db = Connection::open_with_flags(&path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+            db.busy_timeout(BUSY_TIMEOUT)?;
+            db.execute_batch("BEGIN")?;
+            Ok((known_version(&db)? > 0).then(|| Self { db, files: files_path(state_dir) }))
+        };
+        open().with_context(|| format!("cannot read the history {}", path.display()))
+    }
+}

@@ -1,0 +1,93 @@
+//! One page of events, newest first.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use anyhow::Result;
+use jiff::tz::TimeZone;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::database::{HistoryReader, first_key, key_of};
+use super::evidence::EvidenceKind;
+use super::facets::Facets;
+use super::query::EventQuery;
+use crate::types::{EventRecord, Utc};
+
+impl HistoryReader {
+    /// Their links are as they were sent; see [`super::correct_links`].
+    pub fn events(&self, query: &EventQuery, zone: &TimeZone, now: Utc) -> Result<Vec<Value>> {
+        let times = query.selection.times(zone, now)?;
+        let mut keys = first_key(times.start)..first_key(times.end);
+        if let Some((id, made)) = query.before.as_ref().zip(query.before_time()?) {
+            keys.end = keys.end.min(key_of(&self.db, id)?.unwrap_or(first_key(made)));
+        }
+        let kinds = Facets::read_all(&self.db)?.into_iter().filter(|(facets, _)| query.accepts(facets));
+        let mut select = self.db.prepare("SELECT json FROM events WHERE key = ?")?;
+        let read = |key: i64| Ok(serde_json::from_str(&select.query_row([key], |row| row.get::<_, String>(0))?)?);
+        self.newest_keys(kinds.map(|(_, kind)| kind), keys, query.page_size())?.into_iter().map(read).collect()
+    }
+
+    /// Reads at most a page of each kind from the index, so the time does not depend on how many events are stored.
+    fn newest_keys(&self, kinds: impl Iterator<Item = i64>, mut keys: Range<i64>, most: usize) -> Result<Vec<i64>> {
+        let mut select = self.db.prepare(
+            "SELECT key FROM events INDEXED BY events_by_kind WHERE kind = ? AND key >= ? AND key < ?
+             ORDER BY key DESC LIMIT ?",
+        )?;
+        let mut newest: Vec<i64> = Vec::new();
+        for kind in kinds {
+            for key in select.query_map([kind, keys.start, keys.end, most as i64], |row| row.get(0))? {
+                newest.push(key?);
+            }
+            newest.sort_by(|a, b| b.cmp(a));
+            newest.truncate(most);
+            if let Some(oldest) = newest.last().filter(|_| newest.len() == most) {
+                keys.start = *oldest;
+            }
+        }
+        Ok(newest)
+    }
+
+    pub fn has_file(&self, id: &str, kind: EvidenceKind) -> bool {
+        kind.file_name(id)
+            .is_some_and(|name| self.is_listed(id, &name).unwrap_or(false) && self.files.join(name).exists())
+    }
+
+    /// A file without its row may still be being written.
+    fn is_listed(&self, id: &str, name: &str) -> rusqlite::Result<bool> {
+        self.db
+            .prepare_cached("SELECT 1 FROM events JOIN files USING (key) WHERE id = ? AND name = ?")?
+            .exists([id, name])
+    }
+
+    pub fn read_file(&self, id: &str, kind: EvidenceKind) -> std::io::Result<Option<Vec<u8>>> {
+        let name = kind.file_name(id).filter(|_| self.has_file(id, kind));
+        name.map(|name| std::fs::read(self.files.join(name))).transpose()
+    }
+}
+
+/// The same page from the events in memory, which come newest first.
+pub fn page_of_recent(
+    recent: &[Arc<EventRecord>],
+    query: &EventQuery,
+    zone: &TimeZone,
+    now: Utc,
+) -> Result<Vec<Value>> {
+    let mut times = query.selection.times(zone, now)?;
+    let position = recent.iter().position(|event| Some(&event.id) == query.before.as_ref());
+    if let Some(made) = query.before_time()?.filter(|_| position.is_none()) {
+        times.end = times.end.min(made);
+    }
+    let mut page = Vec::new();
+    for event in &recent[position.map_or(0, |position| position + 1)..] {
+        if page.len() == query.page_size() {
+            break;
+        }
+        // Through text, which gives every number the digits that subscribers got.
+        let json: Value = serde_json::from_str(&serde_json::to_string(event)?)?;
+        if times.contains(&event.time) && query.accepts(&Facets::deserialize(&json)?) {
+            page.push(json);
+        }
+    }
+    Ok(page)
+}

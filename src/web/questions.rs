@@ -1,0 +1,35 @@
+//! Past events and counts, as JSON or CSV.
+
+use axum::Json;
+use axum::extract::{Query, State};
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+
+use super::state::{Refusal, Web};
+use crate::store::{AnswerFormat, Answers, BadQuery, CountQuery, EventQuery};
+
+pub(super) async fn events(State(web): State<Web>, Query(query): Query<EventQuery>) -> Result<Response, Refusal> {
+    web.run_blocking(move |service| respond(service.events(&query), query.selection.format)).await
+}
+
+pub(super) async fn counts(State(web): State<Web>, Query(query): Query<CountQuery>) -> Result<Response, Refusal> {
+    if web.service.config().history.is_none() {
+        return Err(Refusal::new(StatusCode::NOT_FOUND, "crossings are not kept; add a [history] table to the config"));
+    }
+    web.run_blocking(move |service| respond(service.counts(&query), query.selection.format)).await
+}
+
+fn respond(answers: anyhow::Result<Answers>, format: Option<AnswerFormat>) -> Result<Response, Refusal> {
+    let answers = answers.map_err(|error| match error.is::<BadQuery>() {
+        true => Refusal::new(StatusCode::BAD_REQUEST, error),
+        false => Refusal::internal(format!("{error:#}")),
+    })?;
+    Ok(match format.unwrap_or(AnswerFormat::Json) {
+        AnswerFormat::Json => Json(answers.rows).into_response(),
+        AnswerFormat::Table => answers.to_table().into_response(),
+        AnswerFormat::Csv => {
+            let csv = answers.to_csv().map_err(Refusal::internal)?;
+            ([(header::CONTENT_TYPE, "text/csv; charset=utf-8")], csv).into_response()
+        }
+    })
+}

@@ -1,0 +1,75 @@
+//! Filters, pages, counts and CSV.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use watchpost::store::HistoryWriter;
+use watchpost::types::Utc;
+
+use super::{ask, crossing, store, time};
+
+#[test]
+fn pages_of_a_filter_hold_each_event_once_newest_first() {
+    let (folder, start) = (tempfile::tempdir().unwrap(), time("2026-05-01T10:00:00Z"));
+    // Three share each millisecond, and they are not stored in the order of their times.
+    let event = |number: u64| {
+        let fields = json!({"camera": format!("cam{}", number % 4), "label": (["person", "car"][number as usize % 2])});
+        crossing(Utc(start.0 + Duration::from_secs(number * 7 % 100)), fields)
+    };
+    let (events, mut history): (Vec<_>, _) =
+        ((0..300).map(event).collect(), HistoryWriter::open(folder.path()).unwrap());
+    store(&mut history, &events, 0);
+    store(&mut history, &events[100..], 0);
+
+    let (question, mut paged) = ("events --label Car --since 2026-05-01_11:00:10 --limit 40", Vec::<Value>::new());
+    loop {
+        let before = paged.last().map(|last| format!(" --before {}", last["id"].as_str().unwrap())).unwrap_or_default();
+        let page = ask(folder.path(), &format!("{question}{before}")).messages();
+        if page.is_empty() {
+            break;
+        }
+        paged.extend(page);
+    }
+    let is_wanted = |event: &Value| event["label"] == "car" && event["time"].as_str() >= Some("2026-05-01T10:00:10");
+    let mut wanted: Vec<_> = events.into_iter().filter(is_wanted).collect();
+    wanted.sort_by_key(|event| event["time"].to_string());
+    wanted.reverse();
+    assert!(wanted.len() > 120 && paged == wanted);
+    assert_eq!(ask(folder.path(), "counts --by=").messages(), [json!({"count": 300})]);
+    for question in ["events --since soon", "events --before 12", "counts --by hours", "counts --by hour,day"] {
+        assert_eq!(ask(folder.path(), question).code, Some(2), "{question}");
+    }
+}
+
+#[test]
+fn counts_follow_the_clock_change_and_the_exact_bounds() {
+    let folder = tempfile::tempdir().unwrap();
+    let times = ["24T22:50", "24T23:10", "25T00:10", "25T00:40", "25T01:10", "25T23:30"];
+    let event = |(at, kmh): (&str, u32)| crossing(time(&format!("2026-10-{at}:00Z")), json!({"speed_kmh": 10 * kmh}));
+    store(
+        &mut HistoryWriter::open(folder.path()).unwrap(),
+        &times.into_iter().zip(1..).map(event).collect::<Vec<_>>(),
+        0,
+    );
+    let csv = |question: &str| ask(folder.path(), &format!("counts --format csv {question}")).stdout;
+    assert_eq!(csv("--by day"), "day,count,mean_speed_kmh\n2026-10-24,1,10.0\n2026-10-25,5,40.0\n");
+    assert_eq!(
+        csv("--by hour --since 2026-10-25T00:20:00Z --until 2026-10-25T23:15:00Z"),
+        "hour,count,mean_speed_kmh\n2026-10-25T01:00:00+01:00,1,40.0\n2026-10-25T01:00:00+00:00,1,50.0\n"
+    );
+}
+
+#[test]
+fn names_stay_text_in_sql_paths_and_spreadsheets() {
+    let (folder, name) = (tempfile::tempdir().unwrap(), "=1+1'; DROP TABLE events;--,\"../%");
+    let events =
+        [json!({"camera": name}), json!({"id": "../../escape"})].map(|it| crossing(time("2026-05-01T10:00:00Z"), it));
+    store(&mut HistoryWriter::open(folder.path()).unwrap(), &events, 100);
+    assert_eq!(ask(folder.path(), &format!("events --camera {}", name.replace(' ', "_"))).messages().len(), 1);
+    assert!(ask(folder.path(), "events --camera %").messages().is_empty());
+    assert_eq!((super::file_names(folder.path()).len(), folder.path().join("escape.jpg").exists()), (1, false));
+    for question in ["events --format csv", "counts --by camera --format csv"] {
+        let csv = ask(folder.path(), question).stdout;
+        assert!(csv.contains("\"'=1+1'; DROP TABLE events;--,\"\"../%\""), "{csv}");
+    }
+}
