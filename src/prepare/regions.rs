@@ -110,7 +110,7 @@ impl Regions {
         // A scan looks for every track, so those that are too small for it need their crops now.
         let at_rest = situation.hints.iter().filter(|hint| hint.stationary && situation.scan_is_due);
         let at_rest = at_rest.map(|hint| self.crop_for_track(hint, situation));
-        let sharper = crops.iter().copied().chain(at_rest).filter(|crop| crop.scale > 2.0 * whole.scale());
+        let sharper = crops.iter().copied().chain(at_rest).filter(|crop| is_too_small_for_scan(crop, whole));
         let sharper = tidied(sharper.take(3 * MOST_CROPS).collect(), situation);
         let factor = factor_within_budget(&sharper, whole);
         proposal.sharper_than_scan = sharper.iter().map(|crop| crop.region(factor, whole)).collect();
@@ -147,7 +147,9 @@ impl Regions {
                 if is_active {
                     proposal.add_active(crop, Some(&hint.label), situation);
                 }
-                let may_coast = is_active && situation.may_coast && !after_drop;
+                // No scan would show that a prediction for so small an object has gone astray.
+                let is_checked = situation.thrifty || !is_too_small_for_scan(&crop, situation.whole);
+                let may_coast = is_active && situation.may_coast && !after_drop && is_checked;
                 if !(may_coast && self.coasting.admit(hint, crop.area, situation.hints, situation.seconds_since_frame))
                 {
                     crops.push(crop);
@@ -214,6 +216,10 @@ impl Proposal {
             self.trust = self.trust.max(Some(situation.audit.trust(label)));
         }
     }
+}
+
+fn is_too_small_for_scan(crop: &Crop, whole: Region) -> bool {
+    crop.scale > 2.0 * whole.scale()
 }
 
 /// Inside the picture, joined, and without scraps.
