@@ -1,12 +1,14 @@
 """What the history and an alert with clips add to the CPU time of live cameras."""
 
+import contextlib
 import json
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from statistics import median
 
 from contenders import FPS
-from measure import cpu_seconds, peak_mib
+from measure import cpu_seconds
 from report import Row, Table
 from setting import Setting, say
 from suite_live import (
@@ -24,20 +26,33 @@ from suite_live import (
 CAMERAS = 16
 # By then the first clips are being written.
 SETTLE_SECONDS = 11
-RULE = '\n[history]\n[alerts.anyone]\nclip = { before = "5s", after = "10s" }\n'
 PLAIN = "No history or alert"
 VARIANTS = {
     PLAIN: "",
-    "History, and a clip at most every 30 s": RULE + 'cooldown = "30s"\n',
-    "History, and a clip of every arrival": RULE,
+    "History, and a clip of every arrival": '\n[history]\n[alerts.anyone]\nclip = { before = "5s", after = "10s" }\n',
 }
+# Their work is the same in both variants, so it is a yardstick that drifts with the machine's speed.
+YARDSTICK_THREADS = ("decoder", "detector")
+
+
+def yardstick_seconds(pid: int) -> float:
+    threads = Path(f"/proc/{pid}/task").iterdir()
+    seconds = 0.0
+    for thread in threads:
+        # The threads of a clip's muxer come and go.
+        with contextlib.suppress(OSError):
+            if (thread / "comm").read_text().strip() in YARDSTICK_THREADS:
+                seconds += int((thread / "schedstat").read_text().split()[0]) / 1e9
+    return seconds
 
 
 def observe(setting: Setting, service: Process, http: int) -> dict[str, float]:
     time.sleep(SETTLE_SECONDS)
     pid = service.handle.pid
     frames, cpu, began = frame_counts(http), cpu_seconds(pid), time.monotonic()
+    yardstick = yardstick_seconds(pid)
     time.sleep(setting.seconds)
+    yardstick = yardstick_seconds(pid) - yardstick
     frames, cpu, seconds = frame_counts(http) - frames, cpu_seconds(pid) - cpu, time.monotonic() - began
     alerts = json.loads(get(http, f"/api/events?type=alert&limit=10000&since={setting.seconds}s") or "[]")
     dropped = sum(count for (_, outcome), count in frames.items() if outcome == "dropped")
@@ -45,7 +60,7 @@ def observe(setting: Setting, service: Process, http: int) -> dict[str, float]:
         "Clips a minute": 60 * sum("clip" in alert for alert in alerts) / seconds,
         "Dropped %": 100 * dropped / frames.total(),
         "Cores used": cpu / seconds,
-        "Peak RSS MiB so far": peak_mib(pid),
+        "Times decoding and detecting": cpu / yardstick,
     }
 
 
@@ -70,7 +85,8 @@ def alerts(setting: Setting) -> Iterator[Table]:
                     say(f"alerts: round {number + 1}, {name}: {runs[name][-1]['Cores used']:.3f} cores")
     rows: list[Row] = []
     for name, measured in runs.items():
-        ratios = (own["Cores used"] / other["Cores used"] for own, other in zip(measured, runs[PLAIN], strict=True))
+        cost = "Times decoding and detecting"
+        ratios = (own[cost] / other[cost] for own, other in zip(measured, runs[PLAIN], strict=True))
         medians = {column: median(run[column] for run in measured) for column in measured[0]}
         rows.append({"Settings": name, **medians, "More CPU %": 100 * (median(ratios) - 1)})
     yield Table(f"Alerts on {CAMERAS} cameras at {FPS} fps, over {setting.seconds} s", rows)
