@@ -116,7 +116,8 @@ def most_cameras(setting: Setting, build: Build, clip: Path) -> Row:
     if not held:
         return {"System": build.title, "Cameras": 0}
     most = max(held)
-    return {"System": build.title, "Cameras": most} | held[most].row | missed(setting, clip, most, held[most])
+    row: Row = {"System": build.title, "Cameras": most}
+    return row | held[most].row | missed(setting, clip, most, held[most])
 
 
 def command(setting: Setting, build: Build, *arguments: object) -> list[object]:

@@ -10,7 +10,19 @@ from typing import Any
 
 Package = dict[str, Any]
 
-PERMISSIVE = {"0BSD", "Apache-2.0", "BSD-2-Clause", "BSD-3-Clause", "BSL-1.0", "ISC", "MIT", "Unicode-3.0", "Zlib"}
+# IJG asks for the credit that the README and the package's copyright file give.
+PERMISSIVE = {
+    "0BSD",
+    "Apache-2.0",
+    "BSD-2-Clause",
+    "BSD-3-Clause",
+    "BSL-1.0",
+    "IJG",
+    "ISC",
+    "MIT",
+    "Unicode-3.0",
+    "Zlib",
+}
 # Its duty covers only its own files, which are used unchanged. The notices say where their source is.
 EXCEPTIONS = {"option-ext": "MPL-2.0"}
 

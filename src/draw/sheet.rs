@@ -86,10 +86,14 @@ impl Sheet {
         self.caption(&format!("{}{track} {state}", object.label), Point::new(object.bbox.x1, object.bbox.y1), colour);
     }
 
-    pub fn to_jpeg(&self, quality: u8) -> image::ImageResult<Vec<u8>> {
-        let mut jpeg = Vec::new();
-        let mut encoder = image::codecs::jpeg::JpegEncoder::new_with_quality(&mut jpeg, quality);
-        encoder.encode(&self.rgb, self.size.width, self.size.height, image::ExtendedColorType::Rgb8)?;
+    pub fn to_jpeg(&self, quality: u8) -> anyhow::Result<Vec<u8>> {
+        let (mut jpeg, width, height) = (Vec::new(), self.size.width.try_into()?, self.size.height.try_into()?);
+        jpeg_encoder::Encoder::new(&mut jpeg, quality).encode(
+            &self.rgb,
+            width,
+            height,
+            jpeg_encoder::ColorType::Rgb,
+        )?;
         Ok(jpeg)
     }
 }

@@ -62,7 +62,7 @@ impl Clip {
     }
 
     /// Players are told to turn it clockwise by `rotate` degrees.
-    pub fn to_mp4(&self, rotate: u16) -> Result<Vec<u8>> {
+    pub fn to_mp4(&self, rotate: u16) -> Result<Arc<[u8]>> {
         mp4::write(&self.packets, rotate)
     }
 }

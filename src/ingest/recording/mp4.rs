@@ -1,5 +1,7 @@
 //! Puts packets into an MP4 file as they are.
 
+use std::sync::Arc;
+
 use anyhow::{Context, Result, bail};
 use gio::prelude::{MemoryOutputStreamExt, OutputStreamExt};
 use gstreamer::{self as gst, prelude::*};
@@ -88,7 +90,7 @@ fn muxing(first: &LoggedPacket) -> Result<(gst::Caps, &'static str)> {
     })
 }
 
-pub(super) fn write(packets: &[LoggedPacket], rotate: u16) -> Result<Vec<u8>> {
+pub(super) fn write(packets: &[LoggedPacket], rotate: u16) -> Result<Arc<[u8]>> {
     let (caps, muxer) = muxing(packets.first().context("no video has come")?)?;
     // The muxer goes back to fill in sizes, which a stream in memory allows.
     let (file, sink) = (gio::MemoryOutputStream::new_resizable(), elements::element("giostreamsink")?);
@@ -112,8 +114,8 @@ pub(super) fn write(packets: &[LoggedPacket], rotate: u16) -> Result<Vec<u8>> {
     }
     pushed.context("the MP4 muxer refuses the video")?;
     file.close(gio::Cancellable::NONE)?;
-    let mut mp4 = file.steal_as_bytes().to_vec();
-    set_rotation(&mut mp4, rotate).context("the MP4 file has no track")?;
+    let mut mp4 = Arc::from(&*file.steal_as_bytes());
+    set_rotation(Arc::make_mut(&mut mp4), rotate).context("the MP4 file has no track")?;
     Ok(mp4)
 }
 

@@ -37,7 +37,7 @@ impl OpenClips {
         let complete: Vec<_> = self.0.lock().extract_if(.., |open| open.clip.collect(now) || is_stopping).collect();
         for OpenClip { alert_id, clip, rotate } in complete {
             let evidence = match contained(|| clip.to_mp4(rotate)) {
-                Ok(mp4) => EvidenceState::Ready(mp4.into()),
+                Ok(mp4) => EvidenceState::Ready(mp4),
                 Err(error) => {
                     warnings.warn(format!("an alert gets no clip: {error:#}"));
                     EvidenceState::Absent(format!("{error:#}"))

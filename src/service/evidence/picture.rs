@@ -27,7 +27,7 @@ pub(super) fn marked_jpeg(shown: &View, alert: &AlertView, quality: u8) -> Resul
     let mut sheet = Sheet { rgb, size, area: Rect::whole(alert.frame.size()) };
     sheet.conceal(&alert.concealment);
     alert.objects.iter().for_each(|object| sheet.object(object));
-    Ok(sheet.to_jpeg(quality)?)
+    sheet.to_jpeg(quality)
 }
 
 /// Streams share no clock, so this takes the frame in which the object's place looks most alike.

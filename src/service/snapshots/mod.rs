@@ -110,7 +110,7 @@ impl SnapshotStore {
         for request in requests {
             let quality = self.settings.lock().quality;
             for view in &request.views {
-                match contained(|| Ok(request.draw(&view.object, &mut resampler)?.to_jpeg(quality)?)) {
+                match contained(|| request.draw(&view.object, &mut resampler)?.to_jpeg(quality)) {
                     Ok(jpeg) => self.keep(&request.camera, view.track, jpeg),
                     Err(error) => warnings.warn(format!("camera {}: no snapshot: {error:#}", request.camera)),
                 }
