@@ -6,6 +6,8 @@ use crate::ingest::{Cause, Failure, Transport};
 
 /// Sessions that end after this long, twice in a row, were probably not kept alive in the way that the camera wants.
 const SESSION_TIMEOUTS: std::ops::Range<Duration> = Duration::from_secs(4)..Duration::from_secs(130);
+/// Sessions that time out are all as long as each other, to within this. Those that a bad network ends are not.
+const SAME_LENGTH: Duration = Duration::from_secs(3);
 
 /// Where a URL's query goes in SETUP. Servers disagree.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,6 +65,7 @@ pub struct RtspDialect {
     pub(super) first: usize,
     has_worked: bool,
     short_sessions: u32,
+    longest_session: Duration,
 }
 
 impl RtspDialect {
@@ -70,7 +73,15 @@ impl RtspDialect {
     pub(super) fn learn(&mut self, ways: &[Way], place: usize, played: Option<Duration>, cause: Cause) {
         let is_short = played.is_some_and(|length| SESSION_TIMEOUTS.contains(&length));
         let timed_out = is_short && matches!(cause, Cause::Closed | Cause::Stalled);
-        self.short_sessions = if timed_out { self.short_sessions + 1 } else { 0 };
+        let (length, longest) = (played.unwrap_or_default(), self.longest_session);
+        self.longest_session = longest.max(length);
+        // Leaving `retina` needs this stronger sign, since the other client costs five times as much.
+        let is_unlike_the_rest = ways[place] == Way::Retina && length.abs_diff(longest) > SAME_LENGTH;
+        self.short_sessions = match (timed_out, is_unlike_the_rest) {
+            (true, false) => self.short_sessions + 1,
+            (true, true) if length > longest => 1,
+            _ => 0,
+        };
         self.has_worked = played.is_some() || (self.has_worked && place == self.first);
         // The camera may be one that the other client gets on with.
         let is_stuck = !self.has_worked && matches!(cause, Cause::Unauthorized | Cause::Timeout);
@@ -107,6 +118,13 @@ mod tests {
     #[test]
     fn two_sessions_that_time_out_bring_the_other_client() {
         let (short, long) = ((Some(60), Cause::Closed), (Some(3600), Cause::Closed));
-        assert_eq!(firsts(&[short, long, short, short, long]), [0, 0, 0, 1, 1]);
+        assert_eq!(firsts(&[short, short, long]), [0, 1, 1]);
+        assert_eq!(firsts(&[short, short, (Some(9), Cause::Closed), short]), [0, 1, 1, 0]);
+    }
+
+    #[test]
+    fn a_bad_network_does_not_bring_the_other_client() {
+        let sessions = [20, 50, 10, 10, 90, 50, 3600, 60, 60].map(|seconds| (Some(seconds), Cause::Closed));
+        assert_eq!(firsts(&sessions), [0; 9]);
     }
 }
