@@ -39,3 +39,24 @@ proptest! {
         read_as_everything(&picture.repeat(2), &settings("rtsp://camera.invalid/"));
     }
 }
+
+#[test]
+fn packets_that_end_within_their_headers_are_left_out() {
+    let source = crate::support::camera::settings("rtsp://127.0.0.1/");
+    // The start of a fragmented picture in H.264 and H.265, and of a JPEG.
+    for opening in [&[0x7c, 0x85, 0x88, 0x80][..], &[0x62, 1, 0x93, 0xaf], &[0, 0, 0, 0, 1, 50, 2, 2, 0x12]] {
+        let (mut bytes, mut sequence) = (Vec::new(), 0_u16);
+        for first in 0..=u8::MAX {
+            for (rest, length) in
+                [0, 1, 0x41, 0x81, 0xff].into_iter().flat_map(|rest| (1..=7).map(move |it| (rest, it)))
+            {
+                for payload in [opening, &[first, rest, rest, rest, rest, rest, rest][..length]] {
+                    sequence += 1;
+                    bytes.extend([12 + payload.len() as u8, 0x80, 96]);
+                    bytes.extend([&sequence.to_be_bytes()[..], &[0, 0, 0, first, 0, 0, 0, 1], payload].concat());
+                }
+            }
+        }
+        watchpost::ingest::read_as_everything(&bytes, &source);
+    }
+}

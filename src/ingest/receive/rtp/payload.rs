@@ -24,6 +24,22 @@ pub fn fits(codec: Codec, payload: &[u8]) -> bool {
     }
 }
 
+/// Whether it ends within its own headers. GStreamer 1.22 then reads past the packet's end, and crashes.
+pub fn is_cut_short(codec: Codec, payload: &[u8]) -> bool {
+    let first = payload.first().copied().unwrap_or(0);
+    let least_length = match (codec, first & 0x1f, first >> 1 & 0x3f) {
+        (Codec::H264, 24 | 29, _) => 4,
+        (Codec::H264, 25, _) => 6,
+        (Codec::H264, 28, _) => 2,
+        (Codec::H264, ..) => 1,
+        (Codec::H265, _, 48) => 6,
+        (Codec::H265, _, 49) => 3,
+        (Codec::H265, ..) => 2,
+        (Codec::Mjpeg, ..) => 8,
+    };
+    payload.len() < least_length
+}
+
 /// Some cameras leave the start code of a byte stream in.
 pub fn without_start_code(payload: &[u8]) -> &[u8] {
     payload.strip_prefix(&[0, 0, 0, 1]).unwrap_or(payload)

@@ -8,7 +8,7 @@ use super::description::{PayloadFormat, VideoDescription};
 use super::framing::Framing;
 use super::header::Rtp;
 use super::order::Reorderer;
-use super::payload::{PicturePart, fits, parts, sniff, without_start_code};
+use super::payload::{PicturePart, fits, is_cut_short, parts, sniff, without_start_code};
 use crate::ingest::connection::Connection;
 use crate::ingest::packet::Loss;
 use crate::ingest::{Cause, Codec, Failure};
@@ -77,7 +77,9 @@ impl RtpStream {
             return Ok(());
         }
         let chosen = self.chosen.as_mut().filter(|(payload_type, _)| *payload_type == packet.payload_type);
-        let Some((_, depayloader)) = chosen.filter(|_| !packet.payload.is_empty()) else { return Ok(()) };
+        let Some((_, depayloader)) = chosen.filter(|(_, it)| !is_cut_short(it.codec, &packet.payload)) else {
+            return Ok(());
+        };
         let follows_gap = std::mem::take(&mut self.gap_pending);
         let framed = self.framing.frame(depayloader.codec, &packet, follows_gap, self.is_reliable);
         for picture in depayloader.push(packet, framed) {
