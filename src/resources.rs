@@ -58,7 +58,7 @@ pub fn descriptor_limit() -> u64 {
     getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
 }
 
-/// A camera takes about 8 descriptors, and GLib aborts when they run out.
+/// A camera takes 9 descriptors or more, and GLib aborts when they run out.
 pub fn raise_descriptor_limit() {
     let limit = getrlimit(Resource::Nofile);
     let wanted = limit.maximum.unwrap_or(u64::MAX).min(MOST_DESCRIPTORS);

@@ -11,7 +11,8 @@ use crate::ingest::{self, Profile};
 use crate::model::{DEFAULT_MODEL, ModelStore, registry};
 use crate::paths;
 
-const DESCRIPTORS_FOR_A_CAMERA: u64 = 8;
+/// A camera takes 9 through retina. The rest is room for sources that take more.
+const DESCRIPTORS_FOR_A_CAMERA: u64 = 12;
 const DESCRIPTORS_FOR_THE_REST: u64 = 128;
 
 pub fn examine(runtimes: &[RuntimeReport], config: Option<&Config>) -> Vec<Finding> {
