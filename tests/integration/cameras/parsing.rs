@@ -41,8 +41,8 @@ proptest! {
 }
 
 #[test]
-fn packets_that_end_within_their_headers_are_left_out() {
-    let source = crate::support::camera::settings("rtsp://127.0.0.1/");
+fn packets_that_end_within_their_headers_are_read_without_a_crash() {
+    let source = settings("rtsp://127.0.0.1/");
     // The start of a fragmented picture in H.264 and H.265, and of a JPEG.
     for opening in [&[0x7c, 0x85, 0x88, 0x80][..], &[0x62, 1, 0x93, 0xaf], &[0, 0, 0, 0, 1, 50, 2, 2, 0x12]] {
         let (mut bytes, mut sequence) = (Vec::new(), 0_u16);
@@ -57,6 +57,6 @@ fn packets_that_end_within_their_headers_are_left_out() {
                 }
             }
         }
-        watchpost::ingest::read_as_everything(&bytes, &source);
+        read_as_everything(&bytes, &source);
     }
 }

@@ -2,6 +2,19 @@
 
 use crate::ingest::Codec;
 
+// The kinds of packet that hold several units, or a fragment of one.
+const H264_AGGREGATE: u8 = 24;
+const H264_NUMBERED_AGGREGATE: u8 = 25;
+const H264_FRAGMENT: u8 = 28;
+const H264_NUMBERED_FRAGMENT: u8 = 29;
+const H265_AGGREGATE: u8 = 48;
+const H265_FRAGMENT: u8 = 49;
+
+/// The kind of an H.264 or H.265 unit or packet, from its first byte.
+fn kind_of(codec: Codec, first: u8) -> u8 {
+    if codec == Codec::H264 { first & 0x1f } else { first >> 1 & 0x3f }
+}
+
 /// The codec that it looks like. The headers of the three hardly overlap.
 pub fn sniff(payload: &[u8]) -> Option<Codec> {
     match *payload {
@@ -26,16 +39,16 @@ pub fn fits(codec: Codec, payload: &[u8]) -> bool {
 
 /// Whether it ends within its own headers. GStreamer 1.22 then reads past the packet's end, and crashes.
 pub fn is_cut_short(codec: Codec, payload: &[u8]) -> bool {
-    let first = payload.first().copied().unwrap_or(0);
-    let least_length = match (codec, first & 0x1f, first >> 1 & 0x3f) {
-        (Codec::H264, 24 | 29, _) => 4,
-        (Codec::H264, 25, _) => 6,
-        (Codec::H264, 28, _) => 2,
-        (Codec::H264, ..) => 1,
-        (Codec::H265, _, 48) => 6,
-        (Codec::H265, _, 49) => 3,
-        (Codec::H265, ..) => 2,
-        (Codec::Mjpeg, ..) => 8,
+    let Some(&first) = payload.first() else { return true };
+    let least_length = match (codec, kind_of(codec, first)) {
+        (Codec::H264, H264_AGGREGATE | H264_NUMBERED_FRAGMENT) => 4,
+        (Codec::H264, H264_NUMBERED_AGGREGATE) => 6,
+        (Codec::H264, H264_FRAGMENT) => 2,
+        (Codec::H264, _) => 1,
+        (Codec::H265, H265_AGGREGATE) => 6,
+        (Codec::H265, H265_FRAGMENT) => 3,
+        (Codec::H265, _) => 2,
+        (Codec::Mjpeg, _) => 8,
     };
     payload.len() < least_length
 }
@@ -59,24 +72,23 @@ pub enum PicturePart {
 
 /// What it begins with and what it ends with. They differ only in a packet of several units.
 pub fn parts(codec: Codec, payload: &[u8]) -> [PicturePart; 2] {
-    let (header_length, kind) = match (codec, payload) {
+    let header_length = match (codec, payload) {
         (Codec::Mjpeg, [_, 0, 0, 0, ..]) => return [PicturePart::FirstSlice; 2],
-        (Codec::H264, [first, ..]) => (1, first & 0x1f),
-        (Codec::H265, [first, _, ..]) => (2, first >> 1 & 0x3f),
+        (Codec::H264, [_, ..]) => 1,
+        (Codec::H265, [_, _, ..]) => 2,
         _ => return [PicturePart::Other; 2],
     };
-    let body = &payload[header_length..];
+    let (kind, body) = (kind_of(codec, payload[0]), &payload[header_length..]);
     match (codec, kind, body) {
-        (Codec::H264, 24, _) | (Codec::H265, 48, _) => {
-            let mut units = aggregated(body).filter(|unit| unit.len() > header_length).map(|unit| {
-                let kind = if codec == Codec::H264 { unit[0] & 0x1f } else { unit[0] >> 1 & 0x3f };
-                part(codec, kind, &unit[header_length..])
-            });
+        (Codec::H264, H264_AGGREGATE, _) | (Codec::H265, H265_AGGREGATE, _) => {
+            let mut units = aggregated(body)
+                .filter(|unit| unit.len() > header_length)
+                .map(|unit| part(codec, kind_of(codec, unit[0]), &unit[header_length..]));
             let first = units.next().unwrap_or(PicturePart::Other);
             [first, units.last().unwrap_or(first)]
         }
-        (Codec::H264, 28, [header @ 0x80..=0xff, body @ ..]) => [part(codec, header & 0x1f, body); 2],
-        (Codec::H265, 49, [header @ 0x80..=0xff, body @ ..]) => [part(codec, header & 0x3f, body); 2],
+        (Codec::H264, H264_FRAGMENT, [header @ 0x80..=0xff, body @ ..]) => [part(codec, header & 0x1f, body); 2],
+        (Codec::H265, H265_FRAGMENT, [header @ 0x80..=0xff, body @ ..]) => [part(codec, header & 0x3f, body); 2],
         _ => [part(codec, kind, body); 2],
     }
 }
@@ -94,8 +106,8 @@ fn part(codec: Codec, kind: u8, body: &[u8]) -> PicturePart {
 /// For a fragment of a unit: where its own header is, whose top bits mark the unit's start and its end.
 pub fn fragment_header(codec: Codec, payload: &[u8]) -> Option<usize> {
     match (codec, payload) {
-        (Codec::H264, [first, _, ..]) if first & 0x1f == 28 => Some(1),
-        (Codec::H265, [first, _, _, ..]) if first >> 1 & 0x3f == 49 => Some(2),
+        (Codec::H264, [first, _, ..]) if kind_of(codec, *first) == H264_FRAGMENT => Some(1),
+        (Codec::H265, [first, _, _, ..]) if kind_of(codec, *first) == H265_FRAGMENT => Some(2),
         _ => None,
     }
 }
@@ -125,6 +137,24 @@ mod tests {
             (&[0, 0, 0, 0, 1, 255, 20, 15], Codec::Mjpeg),
         ] {
             assert!(sniff(payload) == Some(codec) && fits(codec, payload), "{payload:x?}");
+        }
+    }
+
+    #[test]
+    fn a_packet_is_cut_short_until_its_headers_are_whole() {
+        for (codec, headers) in [
+            (Codec::H264, &[0x65][..]),
+            (Codec::H264, &[0x7c, 0x85]),
+            (Codec::H264, &[0x7d, 0x85, 0, 0]),
+            (Codec::H264, &[0x78, 0, 1, 0x67]),
+            (Codec::H264, &[0x79, 0, 0, 0, 1, 0x67]),
+            (Codec::H265, &[0x40, 1]),
+            (Codec::H265, &[0x62, 1, 0x93]),
+            (Codec::H265, &[0x60, 1, 0, 2, 0x40, 1]),
+            (Codec::Mjpeg, &[0, 0, 0, 0, 1, 50, 2, 2]),
+        ] {
+            assert!(!is_cut_short(codec, headers), "{headers:x?}");
+            assert!((0..headers.len()).all(|length| is_cut_short(codec, &headers[..length])), "{headers:x?}");
         }
     }
 
