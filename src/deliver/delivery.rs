@@ -11,7 +11,7 @@ use tokio::runtime::Handle;
 use super::destinations::Destinations;
 use super::json::to_json;
 use super::mqtt::{Key, OFFLINE, ONLINE, Retained};
-use super::outbox::{Feed, LineKey, Outbox, PushedEvent};
+use super::outbox::{Feed, Handling, LineKey, Outbox, PushedEvent};
 use super::recipients::HISTORY;
 use super::settings::Stream;
 use super::sink::{Sink, SinkPlan, stop_sinks};
@@ -74,7 +74,7 @@ impl Delivery {
         // The lock keeps a track's end from overtaking its withheld start.
         let mut destinations = self.destinations.write();
         if let Some(outbox) = next.outbox.as_ref().filter(|_| next.takes_events) {
-            outbox.push(self.withheld.lock().release().map(|event| PushedEvent { event, is_for_sinks: true }));
+            outbox.push(self.withheld.lock().release().map(|event| PushedEvent { event, handling: Handling::Send }));
         }
         *destinations = Arc::new(next);
     }
@@ -98,6 +98,11 @@ impl Delivery {
 
     /// As [`Self::event`]. A crash takes all of them or none.
     pub fn events(&self, events: Vec<EventRecord>) {
+        self.events_holding(events, Vec::new());
+    }
+
+    /// As [`Self::events`]. Each of `held` is sent only if the process dies before an event with its id follows.
+    pub fn events_holding(&self, events: Vec<EventRecord>, held: Vec<EventRecord>) {
         // The guard keeps a reload from closing this outbox before the events are in it.
         let destinations = self.destinations.read();
         let mut pushed = Vec::new();
@@ -109,8 +114,9 @@ impl Delivery {
                 event.picture_base64 = picture;
             }
             let is_for_sinks = destinations.takes_events || self.withheld.lock().must_store(&event);
-            pushed.push(PushedEvent { event, is_for_sinks });
+            pushed.push(PushedEvent { event, handling: if is_for_sinks { Handling::Send } else { Handling::Count } });
         }
+        pushed.extend(held.into_iter().map(|event| PushedEvent { event, handling: Handling::Hold }));
         if let Some(outbox) = &destinations.outbox {
             outbox.push(pushed);
         }

@@ -11,6 +11,11 @@ pub enum Codec {
 }
 
 impl Codec {
+    /// The kind of an H.264 or H.265 unit or RTP packet, from its first byte.
+    pub(super) fn unit_kind(self, first: u8) -> u8 {
+        if self == Self::H264 { first & 0x1f } else { first >> 1 & 0x3f }
+    }
+
     pub(super) fn of_media_type(media_type: &str) -> Option<Self> {
         match media_type {
             "video/x-h264" => Some(Self::H264),

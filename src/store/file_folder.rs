@@ -70,7 +70,12 @@ impl FileFolder {
         ensure!(has_room, "the disk is nearly full; free some space, or lower `max_megabytes`");
         let mut file = std::fs::File::create(path)?;
         file.write_all(content)?;
-        Ok(if sync { file.sync_data() } else { Ok(()) }?)
+        if sync {
+            file.sync_data()?;
+            // Most evidence is never looked at, so its pages are better used for the next file.
+            let _ = rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::DontNeed);
+        }
+        Ok(())
     }
 
     pub fn is_in_place(&self) -> bool {

@@ -9,6 +9,7 @@ use serde::Deserialize;
 use super::error::OutboxError;
 use super::folder::DATABASE;
 use super::last_alerts::AlertTimes;
+use super::row::{Position, Row, unix_seconds};
 use super::totals::{LineKey, TotalsByLine};
 use super::tracks::OpenTracks;
 use crate::types::{Crossings, Name, RunningTotal, Utc};
@@ -20,6 +21,7 @@ pub struct OutboxContents {
     pub tracks: OpenTracks,
     pub totals: TotalsByLine,
     pub last_alerts: AlertTimes,
+    pub held: Vec<Row>,
 }
 
 impl OutboxContents {
@@ -30,7 +32,8 @@ impl OutboxContents {
         let cursors = cursors.query_map([], |row| row.try_into())?.collect::<rusqlite::Result<_>>()?;
         let totals = if db.table_exists(None, "totals")? { read_totals(db)? } else { totals_in_backlog(db)? };
         let (tracks, last_alerts) = (read_tracks(db)?, read_times(db, "alerts")?);
-        Ok(Self { head, highest_track: highest_track.cast_unsigned(), cursors, tracks, totals, last_alerts })
+        let held = if db.table_exists(None, "held")? { read_held(db)? } else { Vec::new() };
+        Ok(Self { head, highest_track: highest_track.cast_unsigned(), cursors, tracks, totals, last_alerts, held })
     }
 }
 
@@ -55,6 +58,15 @@ fn read_tracks(db: &Connection) -> Result<OpenTracks, OutboxError> {
         }
     }
     Ok(tracks)
+}
+
+fn read_held(db: &Connection) -> rusqlite::Result<Vec<Row>> {
+    let mut select = db.prepare("SELECT id, camera, json FROM held ORDER BY rowid")?;
+    let rows = select.query_map([], |row| {
+        let (id, camera, json): (_, String, _) = row.try_into()?;
+        Ok(Row { position: Position::default(), id, camera: camera.into(), json, stored: unix_seconds() })
+    })?;
+    rows.collect()
 }
 
 /// Reads a table of camera, name and time, which an older file lacks.

@@ -27,13 +27,14 @@ const SCHEMA: &str = "
     CREATE TABLE counters (head INTEGER NOT NULL, highest_track INTEGER NOT NULL);
     INSERT INTO counters VALUES (0, 0);";
 /// Added to any file that lacks them. Builds that do not know a table pass over it, so the version stays.
-const ADDED_TABLES: [&str; 3] = [
+const ADDED_TABLES: [&str; 4] = [
     "CREATE TABLE IF NOT EXISTS totals (camera TEXT, line TEXT, forward INTEGER NOT NULL, backward INTEGER NOT NULL,
                                         PRIMARY KEY (camera, line)) WITHOUT ROWID",
     "CREATE TABLE IF NOT EXISTS resets (camera TEXT, line TEXT, time INTEGER NOT NULL,
                                         PRIMARY KEY (camera, line)) WITHOUT ROWID",
     "CREATE TABLE IF NOT EXISTS alerts (camera TEXT, alert TEXT, time INTEGER NOT NULL,
                                         PRIMARY KEY (camera, alert)) WITHOUT ROWID",
+    "CREATE TABLE IF NOT EXISTS held (id TEXT NOT NULL UNIQUE, camera TEXT NOT NULL, json TEXT NOT NULL)",
 ];
 /// One read ends with the row that takes it over this size.
 const BYTES_A_READ: usize = 2 << 20;
@@ -56,6 +57,7 @@ pub struct Commit<'a> {
     pub tracks: Vec<(&'a TrackKey, Option<&'a OpenTrack>)>,
     pub totals: Vec<(&'a LineKey, Option<&'a RunningTotal>)>,
     pub last_alerts: &'a AlertTimes,
+    pub held: &'a BTreeMap<String, Option<Row>>,
     pub rejections: &'a [RefusedRow],
 }
 
@@ -115,6 +117,7 @@ impl Database {
             db.prepare_cached(table)?.execute([])?;
         }
         save_totals(&db, &commit.totals)?;
+        save_held(&db, commit.held)?;
         for (camera, times) in commit.last_alerts {
             for (alert, time) in times {
                 db.prepare_cached("REPLACE INTO alerts VALUES (?, ?, ?)")?.execute((
@@ -223,6 +226,18 @@ fn save_tracks(db: &Connection, changes: &[(&TrackKey, Option<&OpenTrack>)]) -> 
         match track.map(to_json) {
             Some(state) => db.prepare_cached("REPLACE INTO tracks VALUES (?, ?, ?)")?.execute((camera, id, state))?,
             None => db.prepare_cached("DELETE FROM tracks WHERE camera = ? AND track = ?")?.execute((camera, id))?,
+        };
+    }
+    Ok(())
+}
+
+fn save_held(db: &Connection, changes: &BTreeMap<String, Option<Row>>) -> Result<()> {
+    for (id, row) in changes {
+        match row {
+            Some(row) => {
+                db.prepare_cached("REPLACE INTO held VALUES (?, ?, ?)")?.execute((id, &*row.camera, &row.json))?
+            }
+            None => db.prepare_cached("DELETE FROM held WHERE id = ?")?.execute([id])?,
         };
     }
     Ok(())

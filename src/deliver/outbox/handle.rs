@@ -58,7 +58,7 @@ impl Outbox {
         });
     }
 
-    /// The events go into one commit. One that is not for the sinks only counts towards totals and cooldowns.
+    /// The events go into one commit.
     pub fn push(&self, events: impl IntoIterator<Item = PushedEvent>) {
         let mut state = self.mailbox.state.lock();
         let was_empty = state.inbox.events.is_empty();

@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, VecDeque};
 
 use super::contents::OutboxContents;
 use super::database::{Commit, REJECTIONS_KEPT};
+use super::held_alerts::HeldAlerts;
 use super::last_alerts::LastAlerts;
 use super::ledger::Ledger;
-use super::mailbox::{IN_MEMORY, Inbox};
+use super::mailbox::{Handling, IN_MEMORY, Inbox};
 use super::row::{LONGEST_PLAIN_EVENT, Position, RefusedRow, Row};
 use super::totals::LineTotals;
 use super::tracks::Tracks;
@@ -24,6 +25,7 @@ pub struct Journal {
     pub tracks: Tracks,
     pub totals: LineTotals,
     pub last_alerts: LastAlerts,
+    held: HeldAlerts,
     refused: Vec<RefusedRow>,
     saved_cursors: BTreeMap<String, i64>,
 }
@@ -35,9 +37,14 @@ impl Journal {
         for pushed in &inbox.events {
             self.totals.observe(&pushed.event);
             self.last_alerts.observe(&pushed.event);
-            if pushed.is_for_sinks {
-                self.tracks.observe(&pushed.event);
-                self.append(Row::new(&pushed.event));
+            self.held.release(&pushed.event.id);
+            match pushed.handling {
+                Handling::Send => {
+                    self.tracks.observe(&pushed.event);
+                    self.append(Row::new(&pushed.event));
+                }
+                Handling::Hold => self.held.hold(Row::new(&pushed.event)),
+                Handling::Count => {}
             }
         }
         // After the events, which may hold a removed line's last crossings.
@@ -53,13 +60,15 @@ impl Journal {
         self.unsaved.push_back(Row { position: Position { numbering: self.numbering, seq: self.head }, ..row });
     }
 
-    /// Goes on from a file that was just opened, and ends its tracks. Events that waited in memory go behind those.
-    pub fn continue_from(&mut self, file: OutboxContents, numbering: u32, now: Utc) {
+    /// Goes on from a file that was just opened, sends its held alerts and ends its tracks.
+    /// Events that waited in memory go behind those.
+    pub fn continue_from(&mut self, mut file: OutboxContents, numbering: u32, now: Utc) {
         self.numbering = numbering;
         self.head = file.head;
         self.saved_cursors.clone_from(&file.cursors);
         let ends = self.tracks.end_abandoned(&file.tracks, now);
-        for row in ends.iter().map(Row::new).chain(std::mem::take(&mut self.unsaved)) {
+        self.held.release_abandoned(&file.held);
+        for row in file.held.drain(..).chain(ends.iter().map(Row::new)).chain(std::mem::take(&mut self.unsaved)) {
             self.append(row);
         }
         self.count_on_from(file);
@@ -83,10 +92,11 @@ impl Journal {
             tracks: self.tracks.changes(),
             totals: self.totals.changes(),
             last_alerts: &self.last_alerts.unsaved,
+            held: &self.held.unsaved,
             rejections: &self.refused,
         };
         let changes = commit.rows.len() + commit.tracks.len() + commit.totals.len() + commit.rejections.len();
-        let has_changes = changes > 0 || !commit.last_alerts.is_empty();
+        let has_changes = changes > 0 || !commit.last_alerts.is_empty() || !commit.held.is_empty();
         (commit, has_changes || *cursors != self.saved_cursors)
     }
 
@@ -95,6 +105,7 @@ impl Journal {
         self.tracks.saved();
         self.totals.saved();
         self.last_alerts.unsaved.clear();
+        self.held.unsaved.clear();
         self.refused.clear();
         self.saved_cursors = cursors;
     }

@@ -70,8 +70,16 @@ pub struct Inbox {
 
 pub struct PushedEvent {
     pub event: EventRecord,
-    /// Otherwise it only counts towards totals and cooldowns.
-    pub is_for_sinks: bool,
+    pub handling: Handling,
+}
+
+#[derive(Clone, Copy)]
+pub enum Handling {
+    Send,
+    /// It only counts towards totals and cooldowns.
+    Count,
+    /// It is sent only if the process dies before an event with its id follows.
+    Hold,
 }
 
 /// What the writer makes known.

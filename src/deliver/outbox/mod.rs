@@ -4,6 +4,7 @@
 //! 2. A sink sees an event after its commit, or after that commit has failed.
 //! 3. A sink's cursor passes an event only when the sink is done with it or the quota has evicted it.
 //! 4. The open tracks, the lines' totals and the alerts' times are saved in the transaction of the events that changed them.
+//! 5. A held alert leaves its table in the transaction that adds it to the events.
 
 mod contents;
 mod database;
@@ -12,6 +13,7 @@ mod error;
 mod feed;
 mod folder;
 mod handle;
+mod held_alerts;
 mod journal;
 mod last_alerts;
 mod ledger;
@@ -26,6 +28,6 @@ pub use feed::Feed;
 pub use folder::create_state_folder;
 pub use handle::Outbox;
 pub use ledger::Recipient;
-pub use mailbox::{OutboxSetup, PushedEvent};
+pub use mailbox::{Handling, OutboxSetup, PushedEvent};
 pub use row::{Position, Row};
 pub use totals::LineKey;

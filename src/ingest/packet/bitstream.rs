@@ -3,6 +3,8 @@
 
 use memchr::memmem;
 
+use crate::ingest::Codec;
+
 /// Whether decoding can start at a picture.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum EntryPoint {
@@ -39,10 +41,10 @@ pub fn h264_role(unit: &[u8]) -> Option<References> {
     let (mut recovery, mut has_parameters) = (None, false);
     let mut units = nal_units(unit);
     while let Some(nal) = units.next() {
-        match nal[0] & 0x1f {
+        match Codec::H264.unit_kind(nal[0]) {
             5 => return Some(References { entry: EntryPoint::Keyframe, ..References::default() }),
             1 | 2 => {
-                let all_intra = is_intra(nal) && units.filter(|nal| nal[0] & 0x1f == 1).all(is_intra);
+                let all_intra = is_intra(nal) && units.filter(|nal| Codec::H264.unit_kind(nal[0]) == 1).all(is_intra);
                 let entry = gradual(recovery, all_intra);
                 return Some(References { entry, disposable: nal[0] == 1 && !has_parameters, layered: false });
             }
@@ -58,7 +60,7 @@ pub fn h264_role(unit: &[u8]) -> Option<References> {
 pub fn h265_role(unit: &[u8]) -> Option<References> {
     let (mut recovery, mut has_parameters) = (None, false);
     for nal in nal_units(unit) {
-        match nal[0] >> 1 & 0x3f {
+        match Codec::H265.unit_kind(nal[0]) {
             16..=21 => return Some(References { entry: EntryPoint::Keyframe, ..References::default() }),
             kind @ 0..=9 => {
                 // The flag of the first slice, the number of the parameter set, and then the slice's type.

@@ -19,8 +19,7 @@ impl ParameterSets {
     pub fn remember(&mut self, codec: Codec, unit: &[u8]) -> bool {
         let mut found = BTreeMap::<u8, Vec<u8>>::new();
         for nal in memmem::find_iter(unit, &START_CODE).map(|start| &unit[start + START_CODE.len()..]) {
-            let Some(kind) = nal.first().map(|first| if codec == Codec::H264 { first & 0x1f } else { first >> 1 })
-            else {
+            let Some(kind) = nal.first().map(|first| codec.unit_kind(*first)) else {
                 break;
             };
             match (codec, kind) {

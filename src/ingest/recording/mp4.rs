@@ -12,6 +12,8 @@ use crate::ingest::elements::{self, Inlet, fragment, pad_of};
 use crate::ingest::packet::jpeg;
 
 const WRITING_LIMIT: gst::ClockTime = gst::ClockTime::from_seconds(20);
+/// Longer than any clip.
+const QUEUE_LENGTH: gst::ClockTime = gst::ClockTime::from_seconds(3600);
 /// A step in the timestamps that is further than this from the time that passed is a jump, as at a reconnect.
 const JUMP: f64 = 2.0;
 const USUAL_STEP: f64 = 0.04;
@@ -95,7 +97,8 @@ pub(super) fn write(packets: &[LoggedPacket], rotate: u16) -> Result<Arc<[u8]>> 
     // The muxer goes back to fill in sizes, which a stream in memory allows.
     let (file, sink) = (gio::MemoryOutputStream::new_resizable(), elements::element("giostreamsink")?);
     sink.set_property("stream", &file);
-    let muxer = fragment(&format!("{muxer} trak-timescale=90000 ! identity"))?;
+    // Without room to queue, each packet would wait for the muxer's thread and wake it.
+    let muxer = fragment(&format!("{muxer} trak-timescale=90000 latency={} ! identity", QUEUE_LENGTH.nseconds()))?;
     let pipeline = gst::Pipeline::new();
     pipeline.add_many([&muxer, &sink])?;
     muxer.link(&sink)?;

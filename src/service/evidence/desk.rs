@@ -74,18 +74,18 @@ impl EvidenceDesk {
         let (commons, main, mut later) = (&self.commons, &report.recording.main, Vec::new());
         for (mut alert, view) in std::mem::take(&mut report.alerts) {
             commons.start_clip(&mut alert, view.frame.arrived, &report);
+            commons.add_picture(&mut alert, &view, &view.frame.pixels);
             match report.config.main_ingest().filter(|_| main.has(view.frame.arrived)) {
                 Some(settings) => {
                     let deadline = Instant::now() + MAIN_PICTURE_LIMIT;
                     later.push(MainPictureRequest { alert, view, log: main.clone(), settings, deadline });
                 }
-                None => report.events.push(commons.with_picture(alert, &view, None)),
+                None => report.events.push(alert),
             }
         }
-        commons.publish(report.events);
+        commons.publish(report.events, later.iter().map(|request| request.alert.clone()).collect());
         for refused in later.into_iter().filter_map(|request| self.requests.try_send(request).err()) {
-            let MainPictureRequest { alert, view, .. } = refused.into_inner();
-            commons.publish(vec![commons.with_picture(alert, &view, None)]);
+            commons.publish(vec![refused.into_inner().alert], Vec::new());
         }
     }
 
@@ -105,9 +105,9 @@ impl Drop for EvidenceDesk {
 }
 
 impl DeskCommons {
-    fn publish(&self, events: Vec<EventRecord>) {
+    fn publish(&self, events: Vec<EventRecord>, held: Vec<EventRecord>) {
         events.iter().for_each(|event| self.monitor.event(event));
-        self.delivery.events(events);
+        self.delivery.events_holding(events, held);
     }
 
     fn warn(&self, alert: &EventRecord, what: &str, error: &anyhow::Error) {
@@ -134,8 +134,7 @@ impl DeskCommons {
         }
     }
 
-    fn with_picture(&self, mut alert: EventRecord, view: &AlertView, sharper: Option<Arc<dyn Pixels>>) -> EventRecord {
-        let shown = sharper.as_ref().unwrap_or(&view.frame.pixels);
+    fn add_picture(&self, alert: &mut EventRecord, view: &AlertView, shown: &Arc<dyn Pixels>) {
         match contained(|| marked_jpeg(&shown.view(), view, self.quality.load(Ordering::Relaxed))) {
             Ok(jpeg) => {
                 alert.picture = Some(EvidenceKind::Picture.link(&alert.id));
@@ -143,18 +142,19 @@ impl DeskCommons {
                 self.recent.put(&alert.id, EvidenceKind::Picture, EvidenceState::Ready(jpeg.into()));
             }
             Err(error) => {
-                self.warn(&alert, "an alert gets no picture", &error);
+                self.warn(alert, "an alert gets no picture", &error);
                 alert.picture_error = Some(format!("{error:#}"));
             }
         }
-        alert
     }
 
     fn answer_all(&self, requests: &Receiver<MainPictureRequest>) {
         while !self.stop.is_raised() || !requests.is_empty() {
-            let Ok(request) = requests.recv_timeout(TICK) else { continue };
-            let sharper = self.main_picture(&request);
-            self.publish(vec![self.with_picture(request.alert, &request.view, sharper)]);
+            let Ok(mut request) = requests.recv_timeout(TICK) else { continue };
+            if let Some(sharper) = self.main_picture(&request) {
+                self.add_picture(&mut request.alert, &request.view, &sharper);
+            }
+            self.publish(vec![request.alert], Vec::new());
         }
     }
 

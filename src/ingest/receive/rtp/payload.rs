@@ -10,11 +10,6 @@ const H264_NUMBERED_FRAGMENT: u8 = 29;
 const H265_AGGREGATE: u8 = 48;
 const H265_FRAGMENT: u8 = 49;
 
-/// The kind of an H.264 or H.265 unit or packet, from its first byte.
-fn kind_of(codec: Codec, first: u8) -> u8 {
-    if codec == Codec::H264 { first & 0x1f } else { first >> 1 & 0x3f }
-}
-
 /// The codec that it looks like. The headers of the three hardly overlap.
 pub fn sniff(payload: &[u8]) -> Option<Codec> {
     match *payload {
@@ -40,7 +35,7 @@ pub fn fits(codec: Codec, payload: &[u8]) -> bool {
 /// Whether it ends within its own headers. GStreamer 1.22 then reads past the packet's end, and crashes.
 pub fn is_cut_short(codec: Codec, payload: &[u8]) -> bool {
     let Some(&first) = payload.first() else { return true };
-    let least_length = match (codec, kind_of(codec, first)) {
+    let least_length = match (codec, codec.unit_kind(first)) {
         (Codec::H264, H264_AGGREGATE | H264_NUMBERED_FRAGMENT) => 4,
         (Codec::H264, H264_NUMBERED_AGGREGATE) => 6,
         (Codec::H264, H264_FRAGMENT) => 2,
@@ -78,12 +73,12 @@ pub fn parts(codec: Codec, payload: &[u8]) -> [PicturePart; 2] {
         (Codec::H265, [_, _, ..]) => 2,
         _ => return [PicturePart::Other; 2],
     };
-    let (kind, body) = (kind_of(codec, payload[0]), &payload[header_length..]);
+    let (kind, body) = (codec.unit_kind(payload[0]), &payload[header_length..]);
     match (codec, kind, body) {
         (Codec::H264, H264_AGGREGATE, _) | (Codec::H265, H265_AGGREGATE, _) => {
             let mut units = aggregated(body)
                 .filter(|unit| unit.len() > header_length)
-                .map(|unit| part(codec, kind_of(codec, unit[0]), &unit[header_length..]));
+                .map(|unit| part(codec, codec.unit_kind(unit[0]), &unit[header_length..]));
             let first = units.next().unwrap_or(PicturePart::Other);
             [first, units.last().unwrap_or(first)]
         }
@@ -106,8 +101,8 @@ fn part(codec: Codec, kind: u8, body: &[u8]) -> PicturePart {
 /// For a fragment of a unit: where its own header is, whose top bits mark the unit's start and its end.
 pub fn fragment_header(codec: Codec, payload: &[u8]) -> Option<usize> {
     match (codec, payload) {
-        (Codec::H264, [first, _, ..]) if kind_of(codec, *first) == H264_FRAGMENT => Some(1),
-        (Codec::H265, [first, _, _, ..]) if kind_of(codec, *first) == H265_FRAGMENT => Some(2),
+        (Codec::H264, [first, _, ..]) if codec.unit_kind(*first) == H264_FRAGMENT => Some(1),
+        (Codec::H265, [first, _, _, ..]) if codec.unit_kind(*first) == H265_FRAGMENT => Some(2),
         _ => None,
     }
 }
