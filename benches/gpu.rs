@@ -103,8 +103,7 @@ fn pictures_a_second(backend: &Backend, pictures: &[Vec<u8>], args: &Args) -> Re
 fn main() -> Result<()> {
     let args = Args::parse();
     let pictures = read_pictures(&args.pictures)?;
-    let file =
-        ModelFile { name: "model".into(), path: args.model.clone(), layout: None, labels: None, devices: vec![] };
+    let file = ModelFile::new("model".into(), args.model.clone());
     let base = Request { sessions: args.workers, max_batch: Some(args.batch), ..Request::new(file) };
     compare_forms(&base, &pictures)?;
 

@@ -11,11 +11,8 @@ pub fn run(bytes: &[u8]) {
     static SCRATCH: LazyLock<String> = LazyLock::new(|| std::env::var("FUZZ_SCRATCH").expect("run scripts/fuzz"));
     let layouts = [Layout::Yolov8, Layout::Yolov5, Layout::End2end, Layout::Yolox, Layout::Rtdetr, Layout::Detr];
     let file = ModelFile {
-        name: "model".into(),
-        path: format!("{}/model.onnx", *SCRATCH).into(),
         layout: layouts.get(bytes.len() % 24).copied(),
-        labels: None,
-        devices: Vec::new(),
+        ..ModelFile::new("model".into(), format!("{}/model.onnx", *SCRATCH).into())
     };
     std::fs::write(&file.path, bytes).expect("the scratch folder is writable");
     drop(watchpost::infer::inspect(&file).map_or_else(|error| format!("{error:#}"), |found| found.to_string()));

@@ -8,7 +8,7 @@ use image::RgbImage;
 use super::options::AcceptOptions;
 use super::report::{CheckResult, DetectorRow};
 use crate::files::{is_picture, media_files};
-use crate::infer::{self, Board, LEAST_AGREEMENT, Request, Trial, Untried, one_line};
+use crate::infer::{self, Board, Request, Trial, Untried, one_line};
 use crate::model::Device;
 
 /// YOLOv8n in INT8, which loses 0.005 of mAP, is well above this.
@@ -59,8 +59,8 @@ fn name(place: &Request) -> String {
 
 fn judge(trial: &Trial) -> CheckResult {
     match trial.box_agreement {
-        _ if trial.agreement < LEAST_AGREEMENT => {
-            CheckResult::failed(format!("its outputs must agree with fp32 at {LEAST_AGREEMENT}; do not use it"))
+        _ if trial.agreement < trial.least_agreement => {
+            CheckResult::failed(format!("its outputs must agree with fp32 at {}; do not use it", trial.least_agreement))
         }
         Some(agreement) if agreement < LEAST_BOX_AGREEMENT => {
             CheckResult::failed(format!("its boxes must agree with fp32 at {LEAST_BOX_AGREEMENT}; do not use it"))
@@ -115,7 +115,7 @@ mod tests {
 
     #[test]
     fn every_gpu_and_dla_core_is_a_place() {
-        let model = ModelFile { name: "m".into(), path: "m.onnx".into(), layout: None, labels: None, devices: vec![] };
+        let model = ModelFile::new("m".into(), "m.onnx".into());
         let names = |device, gpus, dla| -> Vec<_> {
             places(&Request { device, ..Request::new(model.clone()) }, gpus, dla).iter().map(name).collect()
         };
@@ -125,8 +125,9 @@ mod tests {
 
     #[test]
     fn wrong_outputs_or_wrong_boxes_fail() {
-        let fails =
-            |agreement, box_agreement| judge(&Trial { agreement, box_agreement, ..Trial::default() }).is_failure();
+        let fails = |agreement, box_agreement| {
+            judge(&Trial { agreement, least_agreement: 0.85, box_agreement, ..Trial::default() }).is_failure()
+        };
         assert_eq!([fails(0.98, None), fails(0.98, Some(0.97))], [false; 2]);
         assert_eq!([fails(0.8, Some(1.0)), fails(0.98, Some(0.5))], [true; 2]);
     }

@@ -28,7 +28,7 @@ pub(super) struct TrackedFrame<'a> {
 fn as_object(tracked: &Tracked) -> Object {
     let Subject { track, label, score, bbox, stationary } = tracked.subject.clone();
     let speed_kmh = tracked.speed_kmh;
-    Object { label, score, bbox, track: Some(track), held: false, predicted: false, stationary, speed_kmh }
+    Object { track: Some(track), stationary, speed_kmh, ..Object::new(label, score, bbox) }
 }
 
 impl Alerts {

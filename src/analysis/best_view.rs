@@ -89,16 +89,7 @@ mod tests {
 
     fn choose(chooser: &mut ViewChooser, seconds: f64, track: Option<u64>, x: f32, side: f32) -> Vec<BestView> {
         let bbox = BBox::from_centre(x, 200.0, side, side);
-        let object = Object {
-            label: "person".into(),
-            score: 0.8,
-            bbox,
-            track,
-            held: false,
-            predicted: false,
-            speed_kmh: None,
-            stationary: false,
-        };
+        let object = Object { track, ..Object::new("person".into(), 0.8, bbox) };
         chooser.choose(&[object], Size::new(640, 480), StreamTime::from_secs(seconds))
     }
 

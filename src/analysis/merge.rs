@@ -10,7 +10,7 @@ use crate::infer::task::boxes::nms;
 use crate::prepare::Region;
 use crate::rules::RejectReason;
 use crate::track::Observation;
-use crate::types::{BBox, Name, Size, are_alike};
+use crate::types::{BBox, Detection, Figure, Name, Size, are_alike};
 
 /// Two boxes with labels that are alike show one object if they overlap this much.
 const SAME_VEHICLE: f32 = 0.55;
@@ -76,9 +76,8 @@ pub(super) fn merge(
 ) -> Merged {
     let iou = config.nms_iou as f32;
     let mut all = Vec::new();
-    for (index, (Findings::Boxes(mut boxes), region)) in findings.into_iter().zip(regions).enumerate() {
-        nms(&mut boxes, if model.needs_nms { iou } else { 1.0 }, MOST_OBJECTS);
-        all.extend(boxes.iter().map(|found| RegionBox {
+    for (index, (findings, region)) in findings.into_iter().zip(regions).enumerate() {
+        all.extend(objects_in(findings, model, iou).into_iter().map(|(found, figure)| RegionBox {
             region: index,
             seen: Observation {
                 label: model.labels[usize::from(found.class)].clone(),
@@ -87,6 +86,7 @@ pub(super) fn merge(
                 confident: true,
                 cut: region.cuts(found.bbox, picture),
                 scale: region.scale(),
+                figure,
             },
         }));
     }
@@ -110,6 +110,18 @@ pub(super) fn merge(
         }
     }
     merged
+}
+
+/// After NMS, best first.
+pub(super) fn objects_in(findings: Findings, model: &ModelTraits, iou: f32) -> Vec<(Detection, Figure)> {
+    match findings {
+        Findings::Boxes(mut boxes) => {
+            nms(&mut boxes, if model.needs_nms { iou } else { 1.0 }, MOST_OBJECTS);
+            boxes.into_iter().map(|found| (found, Figure::default())).collect()
+        }
+        Findings::Figures(figures) => figures,
+        Findings::Vector(_) => Vec::new(),
+    }
 }
 
 /// Regions may overlap. The one that shows an object whole wins, unless its score is under half of the other's.

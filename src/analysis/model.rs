@@ -22,6 +22,6 @@ impl ModelTraits {
         let filter = config.filter();
         let wanted = (0..).zip(&self.labels).filter(|(_, label)| filter.wants(label)).map(|(class, _)| class);
         let classes = if config.labels.is_some() { Classes::Only(wanted.collect()) } else { Classes::All };
-        Query::Boxes { floor: filter.floor(), classes }
+        Query::Boxes { floor: filter.floor(), classes, iou: config.nms_iou as f32 }
     }
 }

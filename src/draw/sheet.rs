@@ -5,9 +5,10 @@ use embedded_graphics::pixelcolor::Rgb888;
 use embedded_graphics::prelude::{
     self as graphics, DrawTarget, Drawable, OriginDimensions, Pixel, Primitive, RgbColor,
 };
-use embedded_graphics::primitives::{Line, PrimitiveStyle};
+use embedded_graphics::primitives::{Circle, Line, PrimitiveStyle};
 use embedded_graphics::text::{Baseline, Text};
 
+use super::figure::strokes;
 use crate::types::{BBox, Object, Point, Rect, Size};
 
 pub type Colour = [u8; 3];
@@ -82,8 +83,22 @@ impl Sheet {
             None if object.held => "held".into(),
             None => format!("{:.2}", object.score),
         };
+        let identity = object.identity.map(|identity| format!(" id {identity}")).unwrap_or_default();
         self.outline(object.bbox, colour);
-        self.caption(&format!("{}{track} {state}", object.label), Point::new(object.bbox.x1, object.bbox.y1), colour);
+        strokes(&object.figure).into_iter().for_each(|[from, to]| self.line(from, to, colour));
+        for keypoint in object.figure.keypoints.iter().filter(|keypoint| keypoint.is_visible()) {
+            let dot = Circle::with_center(self.place(keypoint.point), 3.max(self.size.long_side() / 320));
+            let Ok(()) = dot.into_styled(PrimitiveStyle::with_fill(Rgb888::WHITE)).draw(self);
+        }
+        let BBox { x1, y1, y2, .. } = object.bbox;
+        self.caption(&format!("{}{track}{identity} {state}", object.label), Point::new(x1, y1), colour);
+        let line_height = self.font().character_size.height as f32 * self.area.height as f32 / self.size.height as f32;
+        for ((stage, answer), line) in object.attributes.iter().zip(1..) {
+            answer.bbox.into_iter().for_each(|part| self.outline(part, colour));
+            // ImageNet lists each class's other names after a comma.
+            let label = answer.label.split(',').next().unwrap_or_default();
+            self.caption(&format!("{stage}: {label}"), Point::new(x1, y2 + line as f32 * line_height), colour);
+        }
     }
 
     pub fn to_jpeg(&self, quality: u8) -> anyhow::Result<Vec<u8>> {

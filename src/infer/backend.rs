@@ -3,18 +3,22 @@
 use anyhow::{Context, Result, bail, ensure};
 
 use super::builder::{BuildOptions, Setup, VariantBuilder};
+use super::check::{Comparing, Probe, variation};
 use super::choose::{choose, one_line};
 use super::runtime::Runtime;
 use super::session::Variant;
 use super::{Info, InputShape, Precision, Request, Session};
 use crate::model::graph::naming_advice;
-use crate::model::{Device, UNUSED_LABEL};
+use crate::model::{Device, ModelTask, UNUSED_LABEL};
 use crate::resources::release_memory;
 use crate::table::counted;
 use crate::types::{Name, Size};
 
 /// In the order in which `auto` tries them.
 const DEVICES: [Device; 5] = [Device::Tensorrt, Device::Cuda, Device::Npu, Device::IntelGpu, Device::Cpu];
+
+/// The least share of a vector that differs between pictures.
+const LEAST_VARIATION: f32 = 0.02;
 
 /// `labels` does not fit the model, which for a model's file shows only once that is read.
 #[derive(Debug, thiserror::Error)]
@@ -51,10 +55,16 @@ impl Backend {
         ensure!((1..=8192).contains(&request.size), "`size` is {}; it must be from 1 to 8192", request.size);
         ensure!(request.max_batch.is_none_or(|batch| batch <= 256), "`max_batch` must be at most 256");
         let mut builder = VariantBuilder::open(request)?;
+        let task = builder.description.task;
+        ensure!(
+            task.finds_boxes() || !request.needs_boxes,
+            "the model {name} finds no objects: its task is `{task}`; use it in [stages.NAME], beside a detector"
+        );
         let classes = wanted_classes(&builder.description.labels, request.labels.as_deref())
             .with_context(|| format!("cannot use `labels` with the model {name}"))?;
         let mut notes: Vec<(Vec<String>, String)> = Vec::new();
-        if let Some(advice) = naming_advice(&builder.description.labels) {
+        for advice in builder.description.assumptions.iter().copied().chain(naming_advice(&builder.description.labels))
+        {
             tracing::warn!("{name}: {advice}");
         }
         for device in DEVICES.into_iter().filter(|&device| request.device.allows(device)) {
@@ -90,7 +100,7 @@ impl Backend {
         if builder.was_quantised() {
             choice.notes.push("the file was quantised, and was first turned back into floats".into());
         }
-        if let Err(reason) = &builder.cut {
+        if let Err(reason) = &builder.rewritten {
             choice.notes.push(format!("the graph runs as exported, because {reason}"));
         }
         Ok(Self::new(builder, variant, choice.setup, format!("on {hardware}, {}", choice.notes.join("; "))))
@@ -100,6 +110,7 @@ impl Backend {
         let info = Info {
             model: builder.request.model.name.clone(),
             labels: builder.description.labels.clone(),
+            task: builder.description.task,
             layout: builder.layout(),
             device: setup.device,
             runtime: setup.runtime.name(),
@@ -118,7 +129,7 @@ impl Backend {
         let hardware = builder.hardware(request.device)?;
         let shaped_for = match form {
             Form::Exported => {
-                (builder.cut, builder.opens_file) = (Err(anyhow::anyhow!("it was asked for as exported")), true);
+                (builder.rewritten, builder.opens_file) = (Err(anyhow::anyhow!("it was asked for as exported")), true);
                 request.device
             }
             Form::ForGpu => Device::Cuda,
@@ -167,6 +178,17 @@ impl Backend {
         Ok(())
     }
 
+    /// Whether a classifier or an embedding model gives nearly one answer for all pictures, as wrong scaling makes it.
+    pub fn ignores_pictures(&self) -> Result<bool> {
+        let Some(size) = self.info.input.fixed.filter(|_| !self.info.task.finds_boxes()) else { return Ok(false) };
+        let vectors = Probe::new(size, Comparing::Vectors(self.info.task)).vectors(&mut self.session()?)?;
+        let scale =
+            |value: f32| if self.info.task == ModelTask::Classify { value.max(f32::MIN_POSITIVE).ln() } else { value };
+        let spread = variation(&vectors, scale).iter().map(|value| value * value).sum::<f32>();
+        let whole = vectors.iter().flatten().map(|&value| scale(value).powi(2)).sum::<f32>();
+        Ok(spread <= LEAST_VARIATION.powi(2) * whole)
+    }
+
     pub fn session(&self) -> Result<Session> {
         self.variant.session()
     }
@@ -183,6 +205,6 @@ fn wanted_classes(labels: &[Name], wanted: Option<&[String]>) -> Result<Vec<u16>
     }
     let chosen = known().filter(|(_, label)| wanted.is_none_or(|wanted| wanted.iter().any(|name| same(label, name))));
     let classes: Vec<u16> = chosen.map(|(class, _)| class as u16).collect();
-    ensure!(!classes.is_empty(), "the list is empty; leave it out to detect everything");
+    ensure!(!classes.is_empty() || labels.is_empty(), "the list is empty; leave it out to detect everything");
     Ok(classes)
 }

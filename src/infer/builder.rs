@@ -2,19 +2,21 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::cache::Cache;
+use super::check::Comparing;
 use super::runtime::{self, Board, Runtime, RuntimeGraph, Target};
 use super::session::Variant;
-use super::task::Task;
 use super::task::boxes::{BoxDecoder, HeadDecoder};
+use super::task::{Task, VectorDecoder};
 use super::{InputShape, Precision, Request, float_layers};
 use crate::model::graph::{
-    Calibration, Coding, Cut, Description, Dialect, Ending, Int8, Numbers, Onnx, adapt, synthetic_picture,
+    Calibration, Coding, Cut, Description, Dialect, Ending, Int8, Numbers, Onnx, Rewritten, Trunk, adapt,
+    synthetic_picture,
 };
-use crate::model::{Device, Layout};
+use crate::model::{Device, Layout, ModelTask};
 use crate::types::Size;
 
 const CALIBRATION_PICTURES: u64 = 16;
@@ -50,7 +52,7 @@ pub struct VariantBuilder<'a> {
     pub request: &'a Request,
     pub description: Description,
     /// The reason, for a graph that runs as it was exported.
-    pub cut: Result<Cut>,
+    pub rewritten: Result<Rewritten>,
     pub cache: Cache,
     /// Variants take only this canvas, although the graph and the device would take any.
     pub only_canvas: Option<Size>,
@@ -64,13 +66,26 @@ pub struct VariantBuilder<'a> {
 
 impl<'a> VariantBuilder<'a> {
     pub fn open(request: &'a Request) -> Result<Self> {
-        let path = &request.model.path;
-        let onnx = Onnx::read(path)?;
-        let (description, cut) = Description::of(&onnx.model, &request.model)
-            .with_context(|| format!("cannot use the model {}", path.display()))?;
+        let mut onnx = Onnx::read(&request.model.path)?;
+        let (description, rewritten) = onnx.describe(&request.model)?;
         let cache = Cache::open(&onnx.hash()?);
-        let (opens_file, calibration) = (!onnx.external.is_empty(), Default::default());
-        Ok(Self { request, description, cut, cache, only_canvas: None, opens_file, crop_care: 0.0, onnx, calibration })
+        let (opens_file, calibration) = (onnx.has_weights_elsewhere(), Default::default());
+        Ok(Self {
+            request,
+            description,
+            rewritten,
+            cache,
+            only_canvas: None,
+            opens_file,
+            crop_care: 0.0,
+            onnx,
+            calibration,
+        })
+    }
+
+    /// Of a detector that is cut at its head.
+    pub fn cut(&self) -> Option<&Cut> {
+        self.rewritten.as_ref().ok()?.cut()
     }
 
     pub fn was_quantised(&self) -> bool {
@@ -82,12 +97,16 @@ impl<'a> VariantBuilder<'a> {
     }
 
     pub fn layout(&self) -> Layout {
-        self.cut.as_ref().map_or(self.description.layout, |cut| cut.layout)
+        self.cut().map_or(self.description.layout, |cut| cut.layout)
     }
 
-    /// Whether its outputs are rows in the order of their scores, which the least noise shuffles.
-    pub fn sorts_rows(&self) -> bool {
-        self.cut.is_err() && matches!(self.layout(), Layout::End2end | Layout::Rtdetr)
+    pub fn comparison(&self) -> Comparing {
+        match self.layout() {
+            Layout::Vector => Comparing::Vectors(self.description.task),
+            // Its rows are in the order of their scores, which the least noise shuffles.
+            Layout::End2end | Layout::Rtdetr if self.rewritten.is_err() => Comparing::Boxes,
+            _ => Comparing::Outputs,
+        }
     }
 
     fn dla_core(&self, device: Device) -> Option<u32> {
@@ -118,7 +137,8 @@ impl<'a> VariantBuilder<'a> {
         Ok(Setup { device: Device::Cpu, runtime, precision: Precision::Fp32 })
     }
 
-    fn input(&self, cut: Option<&Cut>, device: Device) -> InputShape {
+    fn input(&self, rewritten: Option<&Rewritten>, device: Device) -> InputShape {
+        let cut = rewritten.and_then(Rewritten::cut);
         let Description { size, batch, layout, .. } = self.description;
         let step = cut.map_or(if self.onnx.model.meta("stride") == Some("64") { 64 } else { 32 }, Cut::step);
         let square = Size::new(self.request.size, self.request.size).rounded_up(step);
@@ -129,16 +149,16 @@ impl<'a> VariantBuilder<'a> {
             if self.dla_core(device).is_some() { 1 } else { self.request.max_batch.unwrap_or(GPU_BATCH).max(1) };
         let max_batch = match device {
             Device::Tensorrt | Device::Cuda => {
-                batch.filter(|_| cut.is_none()).map_or(wanted, |batch| batch.min(wanted))
+                batch.filter(|_| rewritten.is_none()).map_or(wanted, |batch| batch.min(wanted))
             }
             _ => 1,
         };
-        let stretch = fixed.is_some() && matches!(layout, Layout::Rtdetr | Layout::Detr);
+        let stretch = fixed.is_some() && matches!(layout, Layout::Rtdetr | Layout::Detr | Layout::Vector);
         InputShape { fixed, step, max_batch, packable: cut.is_some(), any_shape: false, stretch }
     }
 
     pub fn trial_canvas(&self, device: Device) -> Size {
-        let input = self.input(self.cut.as_ref().ok(), device);
+        let input = self.input(self.rewritten.as_ref().ok(), device);
         input.fixed.unwrap_or(Size::new(TRIAL_SIDE, TRIAL_SIDE).rounded_up(input.step))
     }
 
@@ -151,36 +171,35 @@ impl<'a> VariantBuilder<'a> {
         }
         let rewrites =
             setup.precision == Precision::Int8 || (setup.device, setup.precision) == (Device::Cuda, Precision::Fp16);
-        let reason = self.cut.as_ref().err().filter(|_| rewrites)?;
+        let reason = self.rewritten.as_ref().err().filter(|_| rewrites)?;
         Some(format!("it needs a graph that can be cut, and {reason}"))
     }
 
     pub fn build(&self, setup: Setup, options: BuildOptions) -> Result<Variant> {
-        self.build_from(self.cut.as_ref().ok(), setup, options)
-    }
-
-    pub fn build_from(&self, cut: Option<&Cut>, setup: Setup, options: BuildOptions) -> Result<Variant> {
-        self.build_with(cut, setup, self.float_layers(setup)?, options)
+        self.build_from(self.rewritten.as_ref().ok(), setup, self.float_layers(setup)?, options)
     }
 
     /// How many layers stay in floats. An accelerator takes the CPU's answer, since each try would cost it minutes.
     pub fn float_layers(&self, setup: Setup) -> Result<usize> {
-        let (Ok(cut), Precision::Int8) = (&self.cut, setup.precision) else { return Ok(0) };
+        let (Ok(rewritten), Precision::Int8) = (&self.rewritten, setup.precision) else { return Ok(0) };
         let (plain, classes) = (self.plain()?, self.all_classes());
         let setup = if setup.device == Device::Cpu { setup } else { Setup { precision: Precision::Int8, ..plain } };
-        let key = format!("{:?}", (self.description.layout, setup.runtime.library()?, runtime::processor().features));
+        let key =
+            format!("{:?}", (self.description.cache_key(), setup.runtime.library()?, runtime::processor().features));
         if let Some(count) = self.cache.get("floats", &key) {
             return Ok(count);
         }
-        let build =
-            |setup, count| self.build_with(Some(cut), setup, count, BuildOptions::for_check(&classes, Device::Cpu));
-        let (layers, canvas) = (self.calibration(cut)?.layers(), self.trial_canvas(Device::Cpu));
-        let count = float_layers::fewest(build(plain, 0)?, layers, canvas, |count| build(setup, count))?;
+        let build = |setup, count| {
+            self.build_from(Some(rewritten), setup, count, BuildOptions::for_check(&classes, Device::Cpu))
+        };
+        let (layers, canvas) = (self.calibration(rewritten.trunk())?.layers(), self.trial_canvas(Device::Cpu));
+        let count =
+            float_layers::fewest(build(plain, 0)?, layers, canvas, self.comparison(), |count| build(setup, count))?;
         self.cache.put("floats", &key, &count);
         Ok(count)
     }
 
-    fn numbers(&self, cut: &Cut, setup: Setup, float_layers: usize) -> Result<Numbers<'_>> {
+    fn numbers(&self, trunk: &Trunk, setup: Setup, float_layers: usize) -> Result<Numbers<'_>> {
         let dialect = match (setup.precision, setup.device, setup.runtime) {
             (Precision::Int8, Device::Tensorrt, _) => Dialect::TensorRt,
             (Precision::Int8, _, Runtime::OpenVino) => Dialect::OpenVino,
@@ -188,54 +207,40 @@ impl<'a> VariantBuilder<'a> {
             (Precision::Fp16, Device::Cuda, _) => return Ok(Numbers::F16),
             _ => return Ok(Numbers::F32),
         };
-        Ok(Numbers::Int8(Int8 { dialect, calibration: self.calibration(cut)?, float_layers }))
+        Ok(Numbers::Int8(Int8 { dialect, calibration: self.calibration(trunk)?, float_layers }))
     }
 
-    fn ending(&self, options: BuildOptions, canvas: Option<Size>) -> Ending {
+    fn ending(&self, cut: &Cut, options: BuildOptions, canvas: Option<Size>) -> Ending {
         match (options.shaped_for, canvas) {
             (Device::Cpu, _) => Ending::Lifted,
             // A DLA cannot select, and shares the CPU's memory.
             (device @ (Device::Cuda | Device::Tensorrt), Some(canvas)) if self.dla_core(device).is_none() => {
-                Cut::ending_for_gpu(options.classes, canvas)
+                cut.ending_for_gpu(options.classes, canvas)
             }
             _ => Ending::Head,
         }
     }
 
-    fn build_with(
+    /// Without `rewritten`, the graph runs as it was exported.
+    pub fn build_from(
         &self,
-        cut: Option<&Cut>,
+        rewritten: Option<&Rewritten>,
         setup: Setup,
         float_layers: usize,
         options: BuildOptions,
     ) -> Result<Variant> {
-        let classes = options.classes.to_vec();
-        let mut input = self.input(cut, options.shaped_for);
+        let mut input = self.input(rewritten, options.shaped_for);
         if setup.device == Device::Cpu {
             input.max_batch = 1;
         }
-        let Description { coding, scaling, batch, .. } = self.description;
-        let ending = self.ending(options, input.fixed);
-        let selects = cut.is_some() && matches!(ending, Ending::Selected(_));
-        let (graph, decoder) = match cut {
-            Some(cut) => {
-                let (bytes, head) = cut.finish(&classes, ending, self.numbers(cut, setup, float_layers)?)?;
-                let decoder = match selects {
-                    true => BoxDecoder::Whole { coding: Coding::Selected, classes },
-                    false => BoxDecoder::Head(HeadDecoder::new(head, classes)),
-                };
-                (RuntimeGraph::Encoded(bytes), decoder)
+        let (graph, task) = match rewritten {
+            Some(rewritten) => {
+                self.finish(rewritten, self.numbers(rewritten.trunk(), setup, float_layers)?, options, input)?
             }
-            None if !self.opens_file => (
-                RuntimeGraph::Encoded(adapt(&self.onnx.model, &self.description)),
-                BoxDecoder::Whole { coding, classes },
-            ),
-            None => {
-                let (path, input) = (self.request.model.path.clone(), self.description.input.name.clone());
-                (RuntimeGraph::File { path, input, scaling }, BoxDecoder::Whole { coding, classes })
-            }
+            None => self.as_exported(options.classes),
         };
-        let least_batch = batch.filter(|_| cut.is_none()).unwrap_or(1);
+        let selects = matches!(task, Task::Boxes(BoxDecoder::Whole { coding: Coding::Selected, .. }, _));
+        let least_batch = self.description.batch.filter(|_| rewritten.is_none()).unwrap_or(1);
         let mut target = self.target(setup, input.fixed, [least_batch, input.max_batch.max(least_batch)]);
         (target.threads, target.sessions) = (options.threads, options.sessions);
         target.recorded = self.request.cuda_graphs && selects && options.shaped_for == Device::Cuda;
@@ -244,8 +249,8 @@ impl<'a> VariantBuilder<'a> {
             let form = (
                 setup,
                 float_layers,
-                self.layout(),
-                cut.map(|_| options.classes),
+                self.description.cache_key(),
+                rewritten.map(|_| options.classes),
                 target.fixed,
                 target.batch,
                 target.dla_core,
@@ -256,13 +261,52 @@ impl<'a> VariantBuilder<'a> {
                 tracing::info!("building the {} engine for {}, which can take minutes", setup.precision, setup.device);
             }
         }
-        Ok(Variant {
-            program: runtime::compile(graph, &target)?,
-            task: Arc::new(Task::Boxes(decoder)),
-            input,
-            least_batch,
-            selects,
-        })
+        Ok(Variant { program: runtime::compile(graph, &target)?, task: Arc::new(task), input, least_batch, selects })
+    }
+
+    fn finish(
+        &self,
+        rewritten: &Rewritten,
+        numbers: Numbers,
+        options: BuildOptions,
+        input: InputShape,
+    ) -> Result<(RuntimeGraph, Task)> {
+        let Rewritten::Detector(cut) = rewritten else {
+            let bytes = rewritten.trunk().finish(input.fixed.unwrap_or_default(), numbers)?;
+            let coding = match self.description.coding {
+                Coding::Vector { squashing, .. } => Coding::Vector { output: 0, squashing, is_squashed: false },
+                other => other,
+            };
+            return Ok((RuntimeGraph::Encoded(bytes), self.task(coding, options.classes)));
+        };
+        let ending = self.ending(cut, options, input.fixed);
+        let (bytes, head) = cut.finish(options.classes, ending, numbers)?;
+        let task = match ending {
+            Ending::Selected(_) => self.task(Coding::Selected, options.classes),
+            _ => {
+                Task::Boxes(BoxDecoder::Head(HeadDecoder::new(head, options.classes.to_vec())), self.description.extras)
+            }
+        };
+        Ok((RuntimeGraph::Encoded(bytes), task))
+    }
+
+    fn as_exported(&self, classes: &[u16]) -> (RuntimeGraph, Task) {
+        let Description { coding, scaling, input, .. } = &self.description;
+        let graph = if self.opens_file {
+            RuntimeGraph::File { path: self.request.model.path.clone(), input: input.name.clone(), scaling: *scaling }
+        } else {
+            RuntimeGraph::Encoded(adapt(&self.onnx.model, &self.description))
+        };
+        (graph, self.task(*coding, classes))
+    }
+
+    fn task(&self, coding: Coding, classes: &[u16]) -> Task {
+        let Coding::Vector { output, squashing, is_squashed } = coding else {
+            return Task::Boxes(BoxDecoder::Whole { coding, classes: classes.to_vec() }, self.description.extras);
+        };
+        let classes = (self.description.task == ModelTask::Classify).then_some(self.description.labels.len());
+        let squashing = (classes.is_some() && !is_squashed).then_some(squashing);
+        Task::Vector(VectorDecoder { output, squashing, classes })
     }
 
     fn target(&self, Setup { device, runtime, precision }: Setup, fixed: Option<Size>, batch: [usize; 2]) -> Target {
@@ -282,21 +326,21 @@ impl<'a> VariantBuilder<'a> {
         }
     }
 
-    fn calibration(&self, cut: &Cut) -> Result<&Calibration> {
+    fn calibration(&self, trunk: &Trunk) -> Result<&Calibration> {
         if let Some(calibration) = self.calibration.get() {
             return Ok(calibration);
         }
-        let key = format!("{:?}", self.description.layout);
+        let key = self.description.cache_key();
         let calibration = match self.cache.get("calibration", &key) {
             Some(calibration) => calibration,
-            None => self.calibrate(cut).inspect(|calibration| self.cache.put("calibration", &key, calibration))?,
+            None => self.calibrate(trunk).inspect(|calibration| self.cache.put("calibration", &key, calibration))?,
         };
         Ok(self.calibration.get_or_init(|| calibration))
     }
 
     /// Synthetic pictures calibrate as well as photographs, and far better than a camera's own night frames.
-    fn calibrate(&self, cut: &Cut) -> Result<Calibration> {
-        let (bytes, mut observer) = cut.for_calibration();
+    fn calibrate(&self, trunk: &Trunk) -> Result<Calibration> {
+        let (bytes, mut observer) = trunk.for_calibration();
         let canvas = self.trial_canvas(Device::Cpu);
         let program =
             runtime::compile(RuntimeGraph::Encoded(bytes), &self.target(self.plain()?, Some(canvas), [1, 1]))?;
@@ -308,6 +352,6 @@ impl<'a> VariantBuilder<'a> {
                 Ok(())
             })?;
         }
-        cut.calibration(observer)
+        trunk.calibration(observer)
     }
 }

@@ -3,16 +3,23 @@
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
-use super::task::OutputTensor;
+use super::task::{Findings, OutputTensor, Query};
 use super::{PADDING, Session};
+use crate::model::ModelTask;
 use crate::model::graph::synthetic_picture;
 use crate::resources::CpuClock;
 use crate::types::{Detection, Size};
 
 /// Between YOLOv8n in INT8, which is sound at 0.98, and YOLOX-nano with every layer in INT8, which strays to 0.80.
 pub const LEAST_AGREEMENT: f32 = 0.85;
+/// With less, over one first class in twenty changes among ImageNet's thousand.
+const LEAST_VECTOR_AGREEMENT: f32 = 0.98;
+/// A model that gives one vector is judged by how that differs between so many pictures.
+const VECTOR_PICTURES: u64 = 8;
+/// FP16 holds no smaller score.
+const LEAST_SCORE: f32 = 1e-6;
 /// Calibration counts its seeds up from 0.
 const UNSEEN: u64 = 1_000_003;
 const BOXES_COMPARED: usize = 20;
@@ -24,7 +31,24 @@ const PACKED: [Size; 2] = [Size::new(256, 192), Size::new(192, 192)];
 
 pub struct Probe {
     canvas: Size,
-    picture: Vec<u8>,
+    comparison: Comparing,
+    /// Only vectors are compared on more than the first.
+    pub pictures: Vec<Vec<u8>>,
+}
+
+/// What two variants of a model are compared by.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Comparing {
+    Outputs,
+    /// For graphs whose outputs differ in form, or are sorted by score.
+    Boxes,
+    Vectors(ModelTask),
+}
+
+impl Comparing {
+    pub fn least_agreement(self) -> f32 {
+        if let Self::Vectors(_) = self { LEAST_VECTOR_AGREEMENT } else { LEAST_AGREEMENT }
+    }
 }
 
 /// What a variant made of the probe.
@@ -32,30 +56,62 @@ pub enum Answer {
     Outputs(Vec<Vec<f32>>),
     /// Best first.
     Boxes(Vec<Detection>),
+    /// For each picture.
+    Vectors(ModelTask, Vec<Vec<f32>>),
 }
 
 impl Probe {
-    pub fn new(canvas: Size) -> Self {
-        Self::with_seed(canvas, UNSEEN)
+    pub fn new(canvas: Size, comparison: Comparing) -> Self {
+        Self::with_seed(canvas, comparison, UNSEEN)
     }
 
-    pub fn with_seed(canvas: Size, seed: u64) -> Self {
-        Self { canvas, picture: synthetic_picture(canvas, seed) }
+    pub fn with_seed(canvas: Size, comparison: Comparing, seed: u64) -> Self {
+        let count = if let Comparing::Vectors(_) = comparison { VECTOR_PICTURES } else { 1 };
+        Self {
+            canvas,
+            comparison,
+            pictures: (seed..seed + count).map(|seed| synthetic_picture(canvas, seed)).collect(),
+        }
+    }
+
+    pub fn least_agreement(&self) -> f32 {
+        self.comparison.least_agreement()
+    }
+
+    pub fn load(&self, session: &mut Session, count: usize) -> Result<()> {
+        self.load_picture(&self.pictures[0], session, count)
     }
 
     /// Puts the picture last in a batch of `count`, behind blank ones, so that a mix-up in the batch shows.
-    pub fn load(&self, session: &mut Session, count: usize) -> Result<()> {
-        let (blank, last) = session.input(self.canvas, count)?.split_at_mut((count - 1) * self.picture.len());
+    fn load_picture(&self, picture: &[u8], session: &mut Session, count: usize) -> Result<()> {
+        let (blank, last) = session.input(self.canvas, count)?.split_at_mut((count - 1) * picture.len());
         blank.fill(PADDING);
-        last.copy_from_slice(&self.picture);
+        last.copy_from_slice(picture);
         Ok(())
     }
 
-    pub fn answer(&self, session: &mut Session, sorts_rows: bool, count: usize) -> Result<Answer> {
-        if sorts_rows { self.boxes(session, count) } else { self.outputs(session, count) }
+    pub fn answer(&self, session: &mut Session, count: usize) -> Result<Answer> {
+        match self.comparison {
+            Comparing::Outputs => self.outputs(session, count),
+            Comparing::Boxes => self.boxes(session, count),
+            Comparing::Vectors(task) => Ok(Answer::Vectors(task, self.vectors(session)?)),
+        }
     }
 
-    pub fn outputs(&self, session: &mut Session, count: usize) -> Result<Answer> {
+    /// Every second picture goes in a full batch, since the graph may have been exported for a batch of one.
+    pub fn vectors(&self, session: &mut Session) -> Result<Vec<Vec<f32>>> {
+        let mut vectors = Vec::new();
+        for (picture, count) in self.pictures.iter().zip([1, session.max_batch()].into_iter().cycle()) {
+            self.load_picture(picture, session, count)?;
+            let Findings::Vector(vector) = session.answer_last(&Query::Vector)? else {
+                bail!("the model gives no vector")
+            };
+            vectors.push(vector);
+        }
+        Ok(vectors)
+    }
+
+    fn outputs(&self, session: &mut Session, count: usize) -> Result<Answer> {
         let mut copies = Vec::new();
         self.load(session, count)?;
         session.raw(|outputs| {
@@ -69,8 +125,7 @@ impl Probe {
         Ok(Answer::Outputs(copies))
     }
 
-    /// For graphs whose outputs differ in form, or are sorted by score.
-    pub fn boxes(&self, session: &mut Session, count: usize) -> Result<Answer> {
+    fn boxes(&self, session: &mut Session, count: usize) -> Result<Answer> {
         let mut found = Vec::new();
         self.load(session, count)?;
         session.run(f32::MIN_POSITIVE, &mut found)?;
@@ -91,7 +146,7 @@ impl Probe {
             for (best, session) in best.iter_mut().zip(&mut *sessions) {
                 let (wall, own) = (Instant::now(), CpuClock::Thread.used());
                 for canvas in if packed { &PACKED[..] } else { std::slice::from_ref(&self.canvas) } {
-                    session.input(*canvas, 1)?.copy_from_slice(&self.picture[..canvas.area() * 3]);
+                    session.input(*canvas, 1)?.copy_from_slice(&self.pictures[0][..canvas.area() * 3]);
                     session.raw(|_| {})?;
                 }
                 let (wall, own) = (wall.elapsed(), CpuClock::Thread.used() - own);
@@ -124,9 +179,28 @@ impl Answer {
                 let matched = best.iter().filter(|a| theirs.iter().any(|b| same(a, b))).count();
                 if best.is_empty() { 1.0 } else { matched as f32 / best.len() as f32 }
             }
+            (Self::Vectors(ModelTask::Classify, ours), Self::Vectors(_, theirs)) => {
+                let moved: f32 = ours.concat().iter().zip(theirs.concat()).map(|(a, b)| (a - b).abs() / 2.0).sum();
+                let [a, b] = [ours, theirs].map(|scores| variation(scores, |score| score.max(LEAST_SCORE).ln()));
+                correlation(&a, &b).min(1.0 - moved / ours.len() as f32)
+            }
+            (Self::Vectors(_, ours), Self::Vectors(_, theirs)) => {
+                correlation(&variation(ours, |value| value), &variation(theirs, |value| value))
+            }
             _ => 0.0,
         }
     }
+}
+
+/// What sets each vector apart from their mean. That is all that a model says about a picture.
+pub(super) fn variation(vectors: &[Vec<f32>], scale: impl Fn(f32) -> f32) -> Vec<f32> {
+    let mut apart = Vec::new();
+    for position in 0..vectors.iter().map(Vec::len).min().unwrap_or(0) {
+        let values = vectors.iter().map(|vector| scale(vector[position]));
+        let mean = values.clone().sum::<f32>() / vectors.len() as f32;
+        apart.extend(values.map(|value| value - mean));
+    }
+    apart
 }
 
 /// Pearson's. Zero when either holds a value that is not finite.

@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 
 use super::builder::{BuildOptions, Setup, VariantBuilder};
-use super::check::{Answer, LEAST_AGREEMENT, Probe};
+use super::check::{Answer, Probe};
 use super::runtime::{Runtime, processor, runtimes_of};
 use super::{Precision, Session};
 use crate::model::Device;
@@ -37,7 +37,7 @@ pub fn choose(builder: &VariantBuilder, device: Device, hardware: &str, classes:
             format!("{:?}", (classes, request.size, request.max_batch, request.dla_core, request.cuda_graphs)),
         ),
     };
-    let model = (builder.description.layout, builder.cut.is_ok(), is_packed(builder, device));
+    let model = (builder.description.cache_key(), builder.rewritten.is_ok(), is_packed(builder, device));
     let key = format!("{device} {} {hardware} {particular} {libraries:?} {model:?}", request.precision);
     if let Some(choice) = builder.cache.get("verdict", &key) {
         return Ok(choice);
@@ -49,7 +49,7 @@ pub fn choose(builder: &VariantBuilder, device: Device, hardware: &str, classes:
 
 /// Whether to race on small canvases of changing shape, which can favour another runtime than whole frames do.
 fn is_packed(builder: &VariantBuilder, device: Device) -> bool {
-    device == Device::Cpu && builder.request.packed && builder.cut.is_ok()
+    device == Device::Cpu && builder.request.packed && builder.cut().is_some()
 }
 
 /// The setups that this machine offers, likely fastest first.
@@ -85,8 +85,9 @@ fn is_last_resort(setup: Setup) -> bool {
 fn compare_setups(builder: &VariantBuilder, device: Device, options: BuildOptions) -> Result<Choice> {
     let mut notes = Vec::new();
     let setups = candidates(builder, device, &mut notes)?;
-    let probe = Probe::new(builder.trial_canvas(device));
-    let answer = |session: &mut Session| probe.answer(session, builder.sorts_rows(), 1);
+    let probe = Probe::new(builder.trial_canvas(device), builder.comparison());
+    let least = probe.least_agreement();
+    let answer = |session: &mut Session| probe.answer(session, 1);
     let mut reference: Option<Answer> = None;
     let mut attempt = |setup: Setup| {
         if let Some(obstacle) = builder.obstacle(setup) {
@@ -99,8 +100,8 @@ fn compare_setups(builder: &VariantBuilder, device: Device, options: BuildOption
         let mut session = builder.build(setup, options)?.session()?;
         let given = answer(&mut session)?;
         let agreement = reference.as_ref().filter(|_| !is_plain).map(|reference| reference.agreement(&given));
-        if let Some(agreement) = agreement.filter(|&agreement| agreement < LEAST_AGREEMENT) {
-            bail!("it failed the self-check: agreement with fp32 is {agreement:.2}, and {LEAST_AGREEMENT} is needed");
+        if let Some(agreement) = agreement.filter(|&agreement| agreement < least) {
+            bail!("it failed the self-check: agreement with fp32 is {agreement:.2}, and {least} is needed");
         }
         Ok((session, agreement))
     };

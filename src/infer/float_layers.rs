@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::check::{Answer, Probe};
+use super::check::{Answer, Comparing, Probe};
 use super::session::Variant;
 use crate::types::Size;
 
@@ -21,12 +21,13 @@ pub(super) fn fewest(
     reference: Variant,
     layers: usize,
     canvas: Size,
+    comparison: Comparing,
     build: impl Fn(usize) -> Result<Variant>,
 ) -> Result<usize> {
-    let probes = SEEDS.map(|seed| Probe::with_seed(canvas, seed));
+    let probes = SEEDS.map(|seed| Probe::with_seed(canvas, comparison, seed));
     let answers = |variant: Variant| -> Result<Vec<Answer>> {
         let mut session = variant.session()?;
-        probes.iter().map(|probe| probe.outputs(&mut session, 1)).collect()
+        probes.iter().map(|probe| probe.answer(&mut session, 1)).collect()
     };
     let expected = answers(reference)?;
     let mut best = (0, f32::MIN);
@@ -34,7 +35,7 @@ pub(super) fn fewest(
         let given = answers(build(count)?)?;
         let agreement = expected.iter().zip(&given).map(|(a, b)| a.agreement(b)).fold(1.0, f32::min);
         tracing::debug!("int8 with {count} layers in floats agrees with fp32 at {agreement:.3}");
-        if agreement >= GOOD_AGREEMENT {
+        if agreement >= GOOD_AGREEMENT.max(comparison.least_agreement()) {
             return Ok(count);
         }
         let worth = agreement - PRICE * count as f32;

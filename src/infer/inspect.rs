@@ -2,17 +2,18 @@
 
 use std::fmt;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde::Serialize;
 
 use super::{Backend, Precision, Request, one_line};
-use crate::model::graph::{Description, Onnx, Port, naming_advice};
-use crate::model::{Device, Layout, ModelFile};
+use crate::model::graph::{Onnx, Port, naming_advice};
+use crate::model::{Device, Layout, ModelFile, ModelTask};
 use crate::types::Name;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Inspection {
     pub model: Name,
+    pub task: ModelTask,
     pub opset: i64,
     pub inputs: Vec<Port>,
     pub outputs: Vec<Port>,
@@ -40,11 +41,11 @@ pub enum LoadOutcome {
 
 /// Needs no runtime.
 pub fn inspect(model: &ModelFile) -> Result<Inspection> {
-    let onnx = Onnx::read(&model.path)?;
-    let (description, cut) = Description::of(&onnx.model, model)
-        .with_context(|| format!("cannot use the model {}", model.path.display()))?;
+    let mut onnx = Onnx::read(&model.path)?;
+    let (description, cut) = onnx.describe(model)?;
     Ok(Inspection {
         model: model.name.clone(),
+        task: description.task,
         opset: onnx.model.opset(),
         inputs: onnx.model.graph.real_inputs().into_iter().map(Port::from).collect(),
         outputs: description.outputs,
@@ -52,7 +53,7 @@ pub fn inspect(model: &ModelFile) -> Result<Inspection> {
         labels: description.labels,
         quantised: onnx.was_quantised,
         cuttable: cut.is_ok(),
-        packable: cut.is_ok(),
+        packable: cut.is_ok() && description.task.finds_boxes(),
         obstacle: cut.err().map(|reason| reason.to_string()),
         here: None,
     })
@@ -64,7 +65,7 @@ impl Inspection {
         self.here = Some(match Backend::load(&Request { packed: true, ..Request::new(model) }) {
             Ok(backend) => {
                 let info = backend.info();
-                if self.cuttable && !info.input.packable {
+                if self.packable && !info.input.packable {
                     (self.cuttable, self.packable) = (false, false);
                     self.obstacle = Some("its cut failed the self-check".into());
                 }
@@ -81,12 +82,14 @@ impl fmt::Display for Inspection {
         writeln!(f, "model    {} (operator set {})", self.model, self.opset)?;
         self.inputs.iter().try_for_each(|port| writeln!(f, "input    {port}"))?;
         self.outputs.iter().try_for_each(|port| writeln!(f, "output   {port}"))?;
+        writeln!(f, "task     {}", self.task)?;
         writeln!(f, "layout   {}", format!("{:?}", self.layout).to_lowercase())?;
         if self.quantised {
             writeln!(f, "weights  quantised by the exporter, and turned back into floats")?;
         }
         match &self.obstacle {
             Some(reason) => writeln!(f, "runs     as exported, because {reason}")?,
+            None if !self.task.finds_boxes() => writeln!(f, "runs     in a stage: any batch, INT8 if it agrees")?,
             None => writeln!(f, "runs     cut at its head: any size, INT8, packed regions")?,
         }
         match &self.here {

@@ -16,7 +16,6 @@ pub mod task;
 mod trial;
 
 pub use backend::{Backend, BadLabels, Form};
-pub use check::LEAST_AGREEMENT;
 pub use choose::one_line;
 pub use inspect::{Inspection, inspect};
 pub use runtime::{

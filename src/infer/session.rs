@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::InputShape;
 use super::runtime::{Program, Runner};
 use super::task::boxes::{Scratch, Wanted};
-use super::task::{Findings, OutputTensor, Placed, Task};
-use crate::types::{Detection, Size};
+use super::task::{Findings, OutputTensor, Placed, Query, Task};
+use crate::types::{Detection, Rect, Size};
 
 const MAX_SIDE: u32 = 8192;
 
@@ -86,16 +86,30 @@ impl Session {
         Ok(findings)
     }
 
+    /// For checks: runs on the input, and answers `query` for its last canvas.
+    pub fn answer_last(&mut self, query: &Query) -> Result<Findings> {
+        let (canvas, count) = self.loaded.context("the detector was run without an input")?;
+        let whole = Placed { canvas: count - 1, place: Rect::whole(canvas), source: Rect::whole(canvas), query };
+        self.answer(&[whole])?.pop().context("the model gave no answer")
+    }
+
+    pub fn max_batch(&self) -> usize {
+        self.input.max_batch
+    }
+
     /// For checks of a detector. Gives one list for each canvas, in its pixels and before NMS: every box whose best
     /// class scores at least `floor`.
     pub fn run(&mut self, floor: f32, found: &mut Vec<Vec<Detection>>) -> Result<()> {
         let (canvas, count) = self.loaded.context("the detector was run without an input")?;
         found.resize_with(count, Vec::new);
-        let Task::Boxes(decoder) = &*self.task;
+        let Task::Boxes(decoder, _) = &*self.task else { bail!("the model gives no boxes") };
+        let mut located = Vec::new();
         self.runner.run(&mut |outputs| {
             let mut lists = found.iter_mut().enumerate();
             lists.try_for_each(|(item, list)| {
-                decoder.decode(outputs, item, canvas, Wanted::any_class(floor), &mut self.scratch, list)
+                decoder.decode(outputs, item, canvas, Wanted::any_class(floor), &mut self.scratch, &mut located)?;
+                *list = located.iter().map(|found| found.detection).collect();
+                Ok(())
             })
         })
     }

@@ -5,7 +5,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Device, Layout, ModelFile};
+use crate::model::{Device, Layout, ModelFile, ModelTask};
 use crate::types::{Name, Size};
 
 /// The grey that YOLO models were trained to take for padding.
@@ -49,6 +49,8 @@ pub struct Request {
     pub gpu: u32,
     pub dla_core: Option<u32>,
     pub cuda_graphs: bool,
+    /// It is to be a camera's own model.
+    pub needs_boxes: bool,
 }
 
 impl Request {
@@ -67,6 +69,7 @@ impl Request {
             gpu: 0,
             dla_core: None,
             cuda_graphs: false,
+            needs_boxes: false,
         }
     }
 }
@@ -77,6 +80,7 @@ pub struct Info {
     pub model: Name,
     /// The model's full list, which `Detection::class` indexes.
     pub labels: Vec<Name>,
+    pub task: ModelTask,
     pub layout: Layout,
     /// Never `Auto`.
     pub device: Device,

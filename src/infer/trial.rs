@@ -8,21 +8,24 @@ use image::imageops::{self, FilterType};
 use serde::Serialize;
 
 use super::builder::{BuildOptions, Setup, VariantBuilder};
-use super::check::{Answer, Probe};
+use super::check::{Answer, Comparing, Probe};
 use super::choose::one_line;
 use super::runtime::runtimes_of;
 use super::session::Variant;
+use super::task::{Classes, Placed, Query};
 use super::{PADDING, Precision, Request, Session, nms};
-use crate::types::{Detection, Size};
+use crate::types::{Detection, Rect, Size};
 
 /// A box that one side is this sure of must be found by the other, at least at `FLOOR`.
 const SURE: f32 = 0.5;
 const FLOOR: f32 = 0.25;
+const SAME_OBJECT: f32 = 0.6;
 
 #[derive(Default, Serialize)]
 pub struct Trial {
     /// The self-check's measure: the worse of a picture alone and one at the end of a full batch.
     pub agreement: f32,
+    pub least_agreement: f32,
     /// The share of the photographs' sure boxes that both this and FP32 find, if there are any.
     pub box_agreement: Option<f32>,
     /// The median for one picture alone.
@@ -85,7 +88,6 @@ pub fn try_every_way(
 struct Reference {
     canvas: Size,
     probe: Probe,
-    sorts_rows: bool,
     answer: Answer,
     photographs: Vec<(Vec<u8>, Vec<Detection>)>,
 }
@@ -95,22 +97,25 @@ impl Reference {
         let reference = builder.build(builder.plain()?, options)?;
         let (side, input, mut session) = (builder.request.size, reference.input, reference.session()?);
         let canvas = input.fixed.unwrap_or(Size::new(side, side).rounded_up(input.step));
-        let (probe, sorts_rows) = (Probe::new(canvas), builder.sorts_rows());
-        let answer = probe.answer(&mut session, sorts_rows, 1)?;
+        let mut probe = Probe::new(canvas, builder.comparison());
         let mut photographs = Vec::new();
         for rgb in pictures.iter().map(|picture| lay_out(picture, canvas, input.stretch)) {
+            if let Comparing::Vectors(_) = builder.comparison() {
+                probe.pictures.push(rgb);
+                continue;
+            }
             let boxes = boxes(&mut session, canvas, &rgb)?;
             photographs.push((rgb, boxes));
         }
-        Ok(Self { canvas, probe, sorts_rows, answer, photographs })
+        let answer = probe.answer(&mut session, 1)?;
+        Ok(Self { canvas, probe, answer, photographs })
     }
 
     fn run(&self, variant: &Variant, length: Duration) -> Result<Trial> {
         let (batch, mut session) = (variant.input.max_batch, variant.session()?);
         let mut agreement = 1.0_f32;
         for count in std::iter::once(1).chain((batch > 1).then_some(batch)) {
-            agreement =
-                agreement.min(self.answer.agreement(&self.probe.answer(&mut session, self.sorts_rows, count)?));
+            agreement = agreement.min(self.answer.agreement(&self.probe.answer(&mut session, count)?));
         }
         let (mut sure, mut confirmed) = (0, 0);
         for (rgb, theirs) in &self.photographs {
@@ -128,6 +133,7 @@ impl Reference {
         let full = if batch > 1 { self.time(&mut session, batch, length)? } else { alone };
         Ok(Trial {
             agreement,
+            least_agreement: self.probe.least_agreement(),
             box_agreement: (sure > 0).then(|| confirmed as f32 / sure as f32),
             latency_ms: alone * 1e3,
             batch,
@@ -135,13 +141,17 @@ impl Reference {
         })
     }
 
-    /// The median seconds of a batch, from filling its input to its boxes.
+    /// The median seconds of a batch, from filling its input to its findings.
     fn time(&self, session: &mut Session, count: usize, length: Duration) -> Result<f64> {
-        let (began, mut times, mut found) = (Instant::now(), Vec::new(), Vec::new());
+        let (began, mut times) = (Instant::now(), Vec::new());
+        let query = Query::Boxes { floor: FLOOR, classes: Classes::All, iou: SAME_OBJECT };
+        let whole = Rect::whole(self.canvas);
+        let patches: Vec<_> =
+            (0..count).map(|canvas| Placed { canvas, place: whole, source: whole, query: &query }).collect();
         while times.len() < 3 || began.elapsed() < length {
             let started = Instant::now();
             self.probe.load(session, count)?;
-            session.run(FLOOR, &mut found)?;
+            session.answer(&patches)?;
             times.push(started.elapsed());
         }
         times.sort();
@@ -164,6 +174,6 @@ fn boxes(session: &mut Session, canvas: Size, rgb: &[u8]) -> Result<Vec<Detectio
     session.input(canvas, 1)?.copy_from_slice(rgb);
     session.run(FLOOR, &mut found)?;
     let mut found = found.concat();
-    nms(&mut found, 0.6, 300);
+    nms(&mut found, SAME_OBJECT, 300);
     Ok(found)
 }

@@ -2,12 +2,16 @@
 
 mod download;
 pub mod graph;
+mod hints;
+mod label_file;
 mod labels;
 mod registry;
 mod settings;
 mod source;
 mod store;
 
+pub use hints::{ChannelOrder, ModelHints, ModelTask};
+pub use label_file::parse_labels;
 pub use labels::{COCO_GAPS, COCO_LABELS, UNUSED_LABEL};
 pub use registry::{DEFAULT_MODEL, FALLBACK_MODEL, Manifest, manifest, registry, unknown_model};
 pub use settings::{ModelSettings, is_path, known_labels};

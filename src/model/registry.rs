@@ -5,14 +5,14 @@ use std::sync::LazyLock;
 use serde::{Deserialize, Serialize};
 
 use super::labels::UNUSED_LABEL;
-use super::{COCO_LABELS, Device, Layout};
+use super::{COCO_LABELS, Device, Layout, ModelHints};
 
 /// Used when no model is named.
 pub const DEFAULT_MODEL: &str = "yolox-s";
 /// Used when no model is named and the default cannot be downloaded.
 pub const FALLBACK_MODEL: &str = "detr-resnet-50";
 
-const MANIFESTS: [&str; 7] = [
+const MANIFESTS: [&str; 10] = [
     include_str!("../../models/yolox-s.toml"),
     include_str!("../../models/yolox-tiny.toml"),
     include_str!("../../models/yolox-nano.toml"),
@@ -20,9 +20,15 @@ const MANIFESTS: [&str; 7] = [
     include_str!("../../models/yolo11n.toml"),
     include_str!("../../models/yolo26n.toml"),
     include_str!("../../models/detr-resnet-50.toml"),
+    include_str!("../../models/mobilenet-v2.toml"),
+    include_str!("../../models/resnet-18.toml"),
+    include_str!("../../models/youtu-reid.toml"),
 ];
 
-const GRAPHS: [(&str, &[u8]); 1] = [("detr-resnet-50.onnx", include_bytes!("../../models/detr-resnet-50.onnx"))];
+const GRAPHS: [(&str, &[u8]); 2] = [
+    ("detr-resnet-50.onnx", include_bytes!("../../models/detr-resnet-50.onnx")),
+    ("resnet-18.onnx", include_bytes!("../../models/resnet-18.onnx")),
+];
 
 /// Where a published model comes from and how it is run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -42,15 +48,31 @@ pub struct Manifest {
     pub bytes: u64,
     /// For a download that holds only weights: the built-in graph that refers to them.
     pub graph: Option<String>,
-    /// By output index. Absent means COCO's 80.
+    /// By output index. For a detector, absent means COCO's 80.
     pub labels: Option<Vec<String>>,
+    /// For a list that is too long to stand here.
+    pub labels_download: Option<LabelsDownload>,
+    #[serde(default)]
+    pub input: ModelHints,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct LabelsDownload {
+    pub url: String,
+    pub sha256: String,
 }
 
 impl Manifest {
-    /// The labels that the model can report.
+    pub fn finds_boxes(&self) -> bool {
+        self.layout != Layout::Vector
+    }
+
+    /// The labels that a detector can report.
     pub fn classes(&self) -> Vec<String> {
         match &self.labels {
             Some(labels) => labels.iter().filter(|label| *label != UNUSED_LABEL).cloned().collect(),
+            None if !self.finds_boxes() => Vec::new(),
             None => COCO_LABELS.map(String::from).into(),
         }
     }
@@ -100,7 +122,7 @@ mod tests {
             assert!(!manifest.urls.is_empty() && manifest.urls.iter().all(|url| url.starts_with("https://")));
             assert_eq!(manifest.graph.is_some(), manifest.graph_file().is_some(), "{path:?}");
             assert_eq!(manifest.licence.starts_with("AGPL"), manifest.notice.is_some(), "{path:?}");
-            assert_eq!(manifest.classes(), COCO_LABELS, "{path:?}");
+            assert_eq!(manifest.classes() == COCO_LABELS, manifest.input.task.is_none(), "{path:?}");
         }
         assert_eq!(files, registry().len());
     }

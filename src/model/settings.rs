@@ -83,7 +83,7 @@ pub fn is_path(name: &str) -> bool {
 
 /// The labels that a model reports, where that is known without reading its file.
 pub fn known_labels(name: Option<&str>, custom: &BTreeMap<String, ModelSettings>) -> Option<Vec<String>> {
-    let published = |name| manifest(name).map(|manifest| manifest.classes());
+    let published = |name| manifest(name).filter(|manifest| manifest.finds_boxes()).map(|manifest| manifest.classes());
     match name.and_then(|name| custom.get(name)) {
         Some(settings) => settings.labels.clone().or_else(|| published(&settings.source)),
         None => published(name.unwrap_or(DEFAULT_MODEL)),

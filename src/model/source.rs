@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::ModelHints;
 use crate::types::Name;
 
 /// Where a detector runs.
@@ -45,6 +46,8 @@ pub enum Layout {
     Detr,
     /// YOLO-NAS, or any export that gives corner boxes and scores apart.
     Yolonas,
+    /// A classifier or an embedding model, which gives one vector for a picture.
+    Vector,
 }
 
 /// An ONNX file on this machine, with what its manifest or the config says about it.
@@ -59,6 +62,14 @@ pub struct ModelFile {
     pub labels: Option<Vec<String>>,
     /// The devices that it may run on. Empty means all.
     pub devices: Vec<Device>,
+    pub hints: ModelHints,
+}
+
+impl ModelFile {
+    /// Everything else is to be read from the file.
+    pub fn new(name: Name, path: PathBuf) -> Self {
+        Self { name, path, layout: None, labels: None, devices: Vec::new(), hints: ModelHints::default() }
+    }
 }
 
 impl std::fmt::Display for Device {

@@ -9,7 +9,9 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::download::{Download, ensure_content, sha256_of};
 use super::settings::{OTHER_FORMATS, is_url};
-use super::{DEFAULT_MODEL, FALLBACK_MODEL, Manifest, ModelFile, ModelSettings, is_path, manifest, unknown_model};
+use super::{
+    DEFAULT_MODEL, FALLBACK_MODEL, Manifest, ModelFile, ModelSettings, is_path, manifest, parse_labels, unknown_model,
+};
 use crate::files::has_ending;
 
 const HUGGING_FACE: &str = "https://huggingface.co";
@@ -115,6 +117,14 @@ impl ModelStore {
         let urls: Vec<String> = manifest.urls.iter().map(|url| self.mirrored(url)).collect();
         Download { name: &manifest.name, urls: &urls, sha256: &manifest.sha256, bytes: Some(manifest.bytes) }
             .ensure_at(&path)?;
+        let mut labels = manifest.labels.clone();
+        if let Some(list) = &manifest.labels_download {
+            let path = path.with_file_name("labels.json");
+            Download { name: &manifest.name, urls: &[self.mirrored(&list.url)], sha256: &list.sha256, bytes: None }
+                .ensure_at(&path)
+                .with_context(|| format!("its class names, which belong in {}", path.display()))?;
+            labels = Some(parse_labels(&fs::read_to_string(path)?)?);
+        }
         // The runtimes read weights only from real files in the graph's own folder.
         if let Some((name, graph)) = manifest.graph_file() {
             path.set_file_name(name);
@@ -124,8 +134,9 @@ impl ModelStore {
             name: manifest.name.as_str().into(),
             path,
             layout: Some(manifest.layout),
-            labels: manifest.labels.clone(),
+            labels,
             devices: manifest.devices.clone(),
+            hints: manifest.input.clone(),
         })
     }
 
@@ -161,6 +172,7 @@ impl ModelStore {
             layout: settings.layout.or(file.layout),
             labels: settings.labels.clone().or(file.labels),
             devices: if settings.devices.is_empty() { file.devices } else { settings.devices.clone() },
+            hints: file.hints,
         })
     }
 
@@ -183,5 +195,5 @@ fn local(path: &Path) -> Result<ModelFile> {
     })?;
     ensure!(found.is_file(), "the model {shown} is not a file; name the .onnx file itself");
     let name = path.file_stem().unwrap_or_default().to_string_lossy();
-    Ok(ModelFile { name: name.into(), path: path.into(), layout: None, labels: None, devices: Vec::new() })
+    Ok(ModelFile::new(name.into(), path.into()))
 }

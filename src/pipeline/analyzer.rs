@@ -15,6 +15,7 @@ use crate::analysis::{Input, Outage, Pacing};
 use crate::config::{CameraConfig, Config, Sleep, TierConfig};
 use crate::infer::Info;
 use crate::ingest::{Player, Source, Stop};
+use crate::model::ModelTask;
 use crate::types::{EndReason, Name, Utc};
 
 /// For a file's last frame. Only a hung detector takes this long.
@@ -97,6 +98,10 @@ impl Analyzer {
 
     pub fn detector(&self) -> Option<&Info> {
         self.run.route(&self.camera).ok().map(|route| route.model.info())
+    }
+
+    pub(crate) fn runs_task(&self, task: ModelTask) -> bool {
+        self.detector().is_some_and(|info| info.task == task)
     }
 
     /// Analyses one video or picture as the camera `name`. What was read before an error has been reported.

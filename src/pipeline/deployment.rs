@@ -78,6 +78,7 @@ impl ModelUsers<'_> {
             gpu: tier.config.gpu,
             dla_core: tier.config.dla_core,
             cuda_graphs: tier.config.cuda_graphs,
+            needs_boxes: true,
         }
     }
 

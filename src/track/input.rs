@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::types::{BBox, Name};
+use crate::types::{BBox, Figure, Name};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct TrackerSettings {
@@ -22,4 +22,5 @@ pub struct Observation {
     pub cut: bool,
     /// The scale at which its region was examined.
     pub scale: f32,
+    pub figure: Figure,
 }

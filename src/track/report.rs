@@ -40,15 +40,15 @@ impl Track {
     pub(super) fn listing(&self, picture: Size, now: StreamTime) -> Option<Object> {
         let (held, frame) = (self.last_confident != now, Rect::whole(picture).bbox());
         let bbox = self.listed_box(held, frame, now).filter(|bbox| bbox.share_inside(frame) > 0.2)?;
+        let (figure, found_in) = &self.figure;
+        let is_fresh = self.last_seen == now && self.bbox == *found_in;
         Some(Object {
-            label: self.label().clone(),
-            score: self.score()?,
-            bbox: bbox.intersection(frame),
             track: self.id,
             held,
             predicted: self.coasting,
-            speed_kmh: None,
             stationary: self.is_stationary(),
+            figure: if is_fresh { figure.clone() } else { figure.moved(*found_in, bbox) },
+            ..Object::new(self.label().clone(), self.score()?, bbox.intersection(frame))
         })
     }
 

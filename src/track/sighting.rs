@@ -51,6 +51,7 @@ impl Track {
         self.doubtful = !seen.confident || seen.cut;
         self.cut = seen.cut;
         self.scale = seen.scale;
+        self.figure = (seen.figure.clone(), seen.bbox);
         self.last_seen = now;
         self.last_looked_for = now;
         self.missing = None;

@@ -6,7 +6,7 @@ use super::evidence::Evidence;
 use super::kalman::KalmanFilter;
 use super::rest::Rest;
 use super::votes::Votes;
-use crate::types::{BBox, Name, StreamTime, View, ViewShift};
+use crate::types::{BBox, Figure, Name, StreamTime, View, ViewShift};
 
 const STEADY_SIGHTINGS: u32 = 2;
 
@@ -52,6 +52,8 @@ pub struct Track {
     /// The same, with the part that is outside the picture.
     pub(super) whole_box: BBox,
     pub(super) first_box: BBox,
+    /// The last keypoints or outline, and the box that they came with.
+    pub(super) figure: (Figure, BBox),
     pub(super) born: StreamTime,
     pub(super) sightings: u32,
     /// Where it was before it came in over the picture's edge, if it did.
@@ -97,6 +99,7 @@ impl Track {
             bbox: seen.bbox,
             whole_box: seen.bbox,
             first_box: seen.bbox,
+            figure: (seen.figure.clone(), seen.bbox),
             born: now,
             sightings: 1,
             entry: None,

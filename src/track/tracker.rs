@@ -210,14 +210,8 @@ impl Tracker {
                 (None, Some(colours)) => self.begin_track(seen, colours, moment),
                 _ if !seen.confident || twin.is_some_and(|twin| twin.id.is_some()) => {}
                 _ => self.untracked.push(Object {
-                    label: seen.label.clone(),
-                    score: seen.score,
-                    bbox: seen.bbox,
-                    track: None,
-                    held: false,
-                    predicted: false,
-                    speed_kmh: None,
-                    stationary: false,
+                    figure: seen.figure.clone(),
+                    ..Object::new(seen.label.clone(), seen.score, seen.bbox)
                 }),
             }
         }

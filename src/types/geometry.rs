@@ -87,8 +87,9 @@ impl Rect {
     }
 }
 
-/// A position, in pixels or as fractions of the picture.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+/// A position, in pixels or as fractions of the picture. In JSON: `[x, y]`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, JsonSchema)]
+#[schemars(with = "[f32; 2]")]
 pub struct Point {
     pub x: f32,
     pub y: f32,
@@ -106,6 +107,24 @@ impl Point {
 
     pub fn distance(self, other: Self) -> f32 {
         (self.x - other.x).hypot(self.y - other.y)
+    }
+
+    /// Where it lands when the box `from` is laid over `to`.
+    pub(crate) fn moved(self, from: BBox, to: BBox) -> Self {
+        let x = (self.x - from.x1) * to.width() / from.width().max(f32::EPSILON);
+        let y = (self.y - from.y1) * to.height() / from.height().max(f32::EPSILON);
+        Self::new(to.x1 + x, to.y1 + y)
+    }
+
+    /// To a tenth of a pixel.
+    pub(super) fn rounded(self) -> [f64; 2] {
+        [self.x, self.y].map(|value| (f64::from(value) * 10.0).round() / 10.0)
+    }
+}
+
+impl Serialize for Point {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.rounded().serialize(serializer)
     }
 }
 
@@ -185,6 +204,12 @@ impl BBox {
 
     pub fn padded(self, x: f32, y: f32) -> Self {
         Self::new(self.x1 - x, self.y1 - y, self.x2 + x, self.y2 + y)
+    }
+
+    /// Where it lands when the box `from` is laid over `to`.
+    pub(crate) fn moved(self, from: Self, to: Self) -> Self {
+        let [first, second] = [Point::new(self.x1, self.y1), Point::new(self.x2, self.y2)].map(|it| it.moved(from, to));
+        Self::new(first.x, first.y, second.x, second.y)
     }
 
     /// Where this box lands when the rectangle `from` is laid over `to`.

@@ -1,9 +1,11 @@
 //! The two messages that subscribers receive.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::{Serialize, Serializer};
 
-use super::{BBox, Name, StreamTime, Utc};
+use super::{BBox, Figure, Name, StreamTime, Utc};
 
 /// The version of both messages' layout.
 pub const SCHEMA: u32 = 1;
@@ -60,6 +62,48 @@ pub struct Object {
     /// With `ground`, once its track is long enough to tell.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub speed_kmh: Option<f64>,
+    /// What each stage says about it.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub attributes: Attributes,
+    /// The same for tracks that are taken to be one individual.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub identity: Option<u64>,
+    #[serde(flatten)]
+    pub figure: Figure,
+}
+
+impl Object {
+    /// Just detected, and without a track.
+    pub(crate) fn new(label: Name, score: f32, bbox: BBox) -> Self {
+        Self {
+            label,
+            score,
+            bbox,
+            track: None,
+            held: false,
+            predicted: false,
+            stationary: false,
+            speed_kmh: None,
+            attributes: Attributes::new(),
+            identity: None,
+            figure: Figure::default(),
+        }
+    }
+}
+
+/// By the stage's name.
+pub type Attributes = BTreeMap<Name, StageAnswer>;
+
+/// What a stage says about an object, from all the views that it was shown.
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+#[non_exhaustive]
+pub struct StageAnswer {
+    pub label: Name,
+    #[serde(serialize_with = "rounded")]
+    pub score: f32,
+    /// Where a `detect` stage found it.
+    #[serde(rename = "box", skip_serializing_if = "Option::is_none")]
+    pub bbox: Option<BBox>,
 }
 
 /// One thing that happened.
@@ -92,6 +136,30 @@ pub struct EventRecord {
     /// With `ground`, once its track is long enough to tell.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub speed_kmh: Option<f64>,
+    /// What each stage says about the object.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub attributes: Attributes,
+    /// The same for tracks that are taken to be one individual.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub identity: Option<u64>,
+    /// In an `object.update`: the stages whose answer is new.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub changed: Vec<Name>,
+    /// In an alert: the stages of its `attributes` that gave no answer in time.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unchecked: Vec<Name>,
+    /// In an alert with `verify`: whether the language model said yes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub verified: Option<bool>,
+    /// What the language model said.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub verify_answer: Option<String>,
+    /// Why the alert is unverified.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub verify_error: Option<String>,
+    /// The language model said no, so the alert is only in the history.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub held_back: bool,
     /// What the line's `names` call its `direction`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub direction_name: Option<Name>,
@@ -121,6 +189,14 @@ impl From<Event> for EventRecord {
             event,
             initial: false,
             speed_kmh: None,
+            attributes: Attributes::new(),
+            identity: None,
+            changed: Vec::new(),
+            unchecked: Vec::new(),
+            verified: None,
+            verify_answer: None,
+            verify_error: None,
+            held_back: false,
             direction_name: None,
             count_since: None,
             picture: None,
@@ -159,7 +235,7 @@ pub struct Subject {
 pub enum EventKind {
     #[serde(rename = "object.start")]
     ObjectStart,
-    /// The label changed, or the object stopped or moved again.
+    /// The label, an attribute or the identity changed, or the object stopped or moved again.
     #[serde(rename = "object.update")]
     ObjectUpdate,
     #[serde(rename = "object.end")]
@@ -208,6 +284,10 @@ pub enum EventKind {
         #[serde(skip_serializing_if = "Option::is_none")]
         dwell_seconds: Option<f64>,
     },
+    /// `text` is the language model's answer to `describe`, for the alert whose id is `alert_id`.
+    #[serde(rename = "alert.described")]
+    #[non_exhaustive]
+    AlertDescribed { alert: Name, alert_id: String, text: String },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]

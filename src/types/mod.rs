@@ -4,6 +4,7 @@ mod alike;
 mod calendar;
 mod concealment;
 mod counts;
+mod figure;
 mod frame;
 mod geometry;
 mod message;
@@ -21,10 +22,12 @@ pub use concealment::Concealment;
 #[doc(hidden)]
 pub use counts::RunningTotal;
 pub use counts::{Counts, Crossings};
+pub use figure::{Figure, Keypoint};
 pub use frame::{Frame, Pixels};
 pub use geometry::{BBox, Detection, Point, Rect, Size};
 pub use message::{
-    DetectionMessage, Direction, EndReason, Event, EventKind, EventRecord, Examined, Object, SCHEMA, Subject,
+    Attributes, DetectionMessage, Direction, EndReason, Event, EventKind, EventRecord, Examined, Object, SCHEMA,
+    StageAnswer, Subject,
 };
 pub use picture::{Chroma, Colour, Matrix, Picture, Plane};
 pub use polygon::Polygon;

@@ -84,8 +84,8 @@ fn a_camera_asks_for_its_own_labels_only() {
     rig.send(&[]);
     rig.step(Input::Configure(&config(json!({"gate": "off"}))));
     rig.send(&[]);
-    assert_eq!(rig.open[0].work.query, Query::Boxes { floor: 0.05, classes: Classes::Only([1].into()) });
-    assert_eq!(rig.open[1].work.query, Query::Boxes { floor: 0.1, classes: Classes::All });
+    assert_eq!(rig.open[0].work.query, Query::Boxes { floor: 0.05, classes: Classes::Only([1].into()), iou: 0.6 });
+    assert_eq!(rig.open[1].work.query, Query::Boxes { floor: 0.1, classes: Classes::All, iou: 0.6 });
 }
 
 #[test]

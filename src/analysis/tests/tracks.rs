@@ -26,7 +26,15 @@ fn config(zone_edge: f64) -> CameraConfig {
 
 fn seen(label: &str, score: f32, x: f32) -> Observation {
     let bbox = BBox::from_centre(x, 120.0, 20.0, 50.0);
-    Observation { label: label.into(), score, bbox, confident: score >= 0.35, cut: false, scale: 1.0 }
+    Observation {
+        label: label.into(),
+        score,
+        bbox,
+        confident: score >= 0.35,
+        cut: false,
+        scale: 1.0,
+        figure: Default::default(),
+    }
 }
 
 /// Plays frames at 5 fps. `None` is a skipped frame.

@@ -125,7 +125,7 @@ pub fn run(args: AnalyzeArgs) -> anyhow::Result<()> {
     if let Some(sleep) = args.overrides.sleep {
         analyzer = analyzer.with_sleep(sleep);
     }
-    let results = args.results.create(&files, analyzer.detector().map_or(&[], |info| &info.labels))?;
+    let results = args.results.create(&files, &analyzer)?;
     let progress = ProgressBar::new(files.len() as u64 * 1000)
         .with_style(ProgressStyle::with_template("{wide_bar} {percent:>3}% eta {eta} {msg}")?);
     let report = Arc::new(ResultWriter {

@@ -10,16 +10,17 @@ use serde_json::{Value, json};
 
 use super::annotate::check_not_input;
 use crate::config::ConfigError;
+use crate::engine::Analyzer;
 use crate::files::is_picture;
-use crate::model::{COCO_GAPS, COCO_LABELS};
-use crate::types::{BBox, DetectionMessage, Name};
+use crate::model::{COCO_GAPS, COCO_LABELS, ModelTask};
+use crate::types::{BBox, DetectionMessage, Figure, Name, Point};
 
 #[derive(clap::Args)]
 pub(super) struct ResultFileArgs {
     /// Write one video's tracks to this file, in the MOTChallenge format
     #[arg(long, value_name = "FILE")]
     mot: Option<PathBuf>,
-    /// Write the boxes of pictures, or of one video, to this file as COCO results
+    /// Write the boxes, keypoints and masks of pictures, or of one video, to this file as COCO results
     #[arg(long, value_name = "FILE")]
     coco: Option<PathBuf>,
 }
@@ -32,7 +33,7 @@ pub(super) struct ResultFile {
 
 enum Format {
     Mot,
-    Coco { categories: HashMap<Name, usize>, of_pictures: bool, is_empty: bool },
+    Coco { categories: HashMap<Name, usize>, of_pictures: bool, has_masks: bool, is_empty: bool },
 }
 
 /// A number, as COCO's own files are named, or else the name.
@@ -79,10 +80,11 @@ impl ResultFileArgs {
         Ok(())
     }
 
-    /// `labels` is the model's full list.
-    pub fn create(&self, inputs: &[PathBuf], labels: &[Name]) -> anyhow::Result<Vec<ResultFile>> {
+    pub fn create(&self, inputs: &[PathBuf], analyzer: &Analyzer) -> anyhow::Result<Vec<ResultFile>> {
         let of_pictures = inputs.iter().all(|path| is_picture(path));
-        let coco = Format::Coco { categories: categories(labels), of_pictures, is_empty: true };
+        let labels = analyzer.detector().map_or(&[][..], |info| &info.labels);
+        let has_masks = analyzer.runs_task(ModelTask::Segment);
+        let coco = Format::Coco { categories: categories(labels), of_pictures, has_masks, is_empty: true };
         let create = |path: &PathBuf, format| {
             let file = File::create(path).with_context(|| format!("cannot write {}", path.display()))?;
             Ok(ResultFile { path: path.clone(), out: BufWriter::new(file), format })
@@ -108,14 +110,28 @@ impl ResultFile {
                     let (frame, x, y) = (message.frame + 1, x1 + 1.0, y1 + 1.0);
                     writeln!(self.out, "{frame},{track},{x:.2},{y:.2},{width:.2},{height:.2},{score:.3},-1,-1,-1")?;
                 }
-                Format::Coco { categories, of_pictures, is_empty } => {
+                Format::Coco { categories, of_pictures, has_masks, is_empty } => {
                     let rounded = |value: f32, steps: f64| (f64::from(value) * steps).round() / steps;
-                    let result = json!({
+                    let mut result = json!({
                         "image_id": if *of_pictures { image_id(&message.camera) } else { message.frame.into() },
                         "category_id": categories.get(&object.label),
                         "bbox": ([x1, y1, width, height].map(|value| rounded(value, 1e2))),
                         "score": rounded(score, 1e5),
                     });
+                    let Figure { keypoints, polygons } = &object.figure;
+                    if !keypoints.is_empty() {
+                        let values = keypoints.iter().flat_map(|it| [it.point.x, it.point.y, it.score]);
+                        result["keypoints"] = values.map(|value| rounded(value, 1e2)).collect();
+                    }
+                    if *has_masks {
+                        let flat = |outline: &Vec<Point>| {
+                            outline.iter().flat_map(|it| [it.x, it.y]).map(|it| rounded(it, 1e2)).collect::<Value>()
+                        };
+                        // The evaluation needs a polygon for every box. This one has no area.
+                        let nothing = [vec![Point::new(x1, y1); 3]];
+                        result["segmentation"] =
+                            if polygons.is_empty() { &nothing[..] } else { polygons }.iter().map(flat).collect();
+                    }
                     write!(self.out, "{}\n{result}", if std::mem::take(is_empty) { '[' } else { ',' })?;
                 }
             }

@@ -3,11 +3,13 @@
 use anyhow::Result;
 
 use super::boxes::{self, BoxDecoder, Scratch};
-use super::{Findings, OutputTensor, Placed};
+use super::{Findings, OutputTensor, Placed, VectorDecoder, figures};
+use crate::model::graph::Extras;
 use crate::types::Size;
 
 pub enum Task {
-    Boxes(BoxDecoder),
+    Boxes(BoxDecoder, Extras),
+    Vector(VectorDecoder),
 }
 
 impl Task {
@@ -20,7 +22,11 @@ impl Task {
         scratch: &mut Scratch,
     ) -> Result<Vec<Findings>> {
         match self {
-            Self::Boxes(decoder) => boxes::answer(decoder, outputs, canvas, patches, scratch),
+            Self::Boxes(decoder, Extras::None) => boxes::answer(decoder, outputs, canvas, patches, scratch),
+            Self::Boxes(decoder, extras) => figures::answer(decoder, *extras, outputs, canvas, patches, scratch),
+            Self::Vector(decoder) => {
+                patches.iter().map(|patch| decoder.decode(outputs, patch.canvas).map(Findings::Vector)).collect()
+            }
         }
     }
 }

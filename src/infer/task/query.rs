@@ -2,12 +2,15 @@
 
 use std::sync::Arc;
 
-use crate::types::{Detection, Rect};
+use crate::types::{Detection, Figure, Rect};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Query {
-    /// Every box whose best class among `classes` scores at least `floor`.
-    Boxes { floor: f32, classes: Classes },
+    /// Every box whose best class among `classes` scores at least `floor`. Keypoints and outlines are worked out
+    /// only for those that no better box overlaps by more than `iou`.
+    Boxes { floor: f32, classes: Classes, iou: f32 },
+    /// The scores of all classes, or the embedding.
+    Vector,
 }
 
 /// What a model found in one patch.
@@ -15,6 +18,9 @@ pub enum Query {
 pub enum Findings {
     /// In the frame's pixels, before NMS.
     Boxes(Vec<Detection>),
+    /// In the frame's pixels, after NMS.
+    Figures(Vec<(Detection, Figure)>),
+    Vector(Vec<f32>),
 }
 
 #[derive(Clone, Debug, PartialEq)]

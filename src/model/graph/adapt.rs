@@ -2,11 +2,13 @@
 
 use prost::Message;
 
-use super::describe::{Description, TARGET_SIZES};
+use super::description::Description;
 use super::proto::{Model, Node, Tensor, Value, element};
 
 /// The input of every rewritten graph: `u8`, `[batch, height, width, 3]`.
 pub const PIXELS: &str = "watchpost_pixels";
+/// The second input of the original RT-DETR and of D-FINE.
+pub(super) const TARGET_SIZES: &str = "orig_target_sizes";
 
 /// The encoded graph, with everything between its ends as it was.
 pub fn adapt(model: &Model, description: &Description) -> Vec<u8> {
@@ -25,16 +27,8 @@ pub fn adapt(model: &Model, description: &Description) -> Vec<u8> {
         Node::cast(PIXELS, "watchpost/floats", element::F32),
         Node::new("Transpose", &["watchpost/floats"], "watchpost/rgb").with_ints("perm", &[0, 3, 1, 2]),
     ];
-    if scaling.bgr {
-        graph.initializers.push(Tensor::of_ints("watchpost/order", &[3], &[2, 1, 0]));
-        nodes.push(Node::new("Gather", &["watchpost/rgb", "watchpost/order"], "watchpost/bgr").with_int("axis", 1));
-    }
-    let planes = if scaling.bgr { "watchpost/bgr" } else { "watchpost/rgb" };
-    graph.initializers.push(Tensor::of_floats("watchpost/gain", &[1, 3, 1, 1], &scaling.gain));
-    graph.initializers.push(Tensor::of_floats("watchpost/offset", &[1, 3, 1, 1], &scaling.offset));
-    nodes.push(Node::new("Mul", &[planes, "watchpost/gain"], "watchpost/scaled"));
-    nodes.push(Node::new("Add", &["watchpost/scaled", "watchpost/offset"], "watchpost/shifted"));
-    nodes.push(Node::cast("watchpost/shifted", &input.name, wanted));
+    nodes.extend(scaling.nodes(graph, "watchpost/rgb", "watchpost/input", description.channels_last));
+    nodes.push(Node::cast("watchpost/input", &input.name, wanted));
     graph.nodes.splice(..0, nodes);
     let [height, width] = [description.size.map(|it| it.height as usize), description.size.map(|it| it.width as usize)];
     graph.inputs = vec![Value::new(PIXELS, element::U8, Some(&[description.batch, height, width, Some(3)]))];

@@ -6,7 +6,9 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::edit::Index;
-use super::proto::{Graph, Model, Node};
+use super::proto::{Graph, Model, Node, Value};
+use super::scaling::Scaling;
+use super::trunk::Trunk;
 use super::{attention, simplify};
 use crate::model::Layout;
 use crate::types::Size;
@@ -14,7 +16,8 @@ use crate::types::Size;
 /// What the last convolutions of one stride compute, in the order in which a cut graph gives them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum HeadKind {
-    /// YOLOv8 and later: class logits; the distances to a box's sides, each as a distribution or one number.
+    /// YOLOv8 and later: class logits; the distances to a box's sides, each as a distribution or one number;
+    /// in a pose or mask model, its keypoints or the weights of its prototypes.
     Distances,
     /// YOLOX: objectness; class logits; the box relative to its cell.
     Cells,
@@ -32,11 +35,12 @@ pub(super) struct LevelOutputs {
 /// A graph that ends at its head, in FP32, still with the exported input.
 #[derive(Clone)]
 pub struct Cut {
-    pub(super) model: Model,
-    pub(super) input: String,
-    /// What a pixel is multiplied by.
-    pub(super) gain: f32,
+    pub trunk: Trunk,
     pub(super) ends: Vec<LevelOutputs>,
+    /// How many values a box has for its keypoints or its mask.
+    pub(super) extra_values: usize,
+    /// The maps that every mask is mixed from.
+    pub(super) prototypes: Option<String>,
     pub kind: HeadKind,
     pub classes: usize,
     /// The layout of what it gives: a cut also removes NMS that was exported with the model.
@@ -44,7 +48,8 @@ pub struct Cut {
 }
 
 impl Cut {
-    pub(super) fn find(model: &Model, input: &str, size: Option<Size>) -> Result<Self> {
+    /// `extra_values` is given where the file says how many a box has.
+    pub(super) fn find(model: &Model, input: &str, size: Option<Size>, extra_values: Option<usize>) -> Result<Self> {
         ensure!(model.opset() >= 11, "its operator set is older than 11");
         ensure!(model.graph.initializers.iter().all(|it| it.location == 0), "its weights are in another file");
         let mut model = model.clone();
@@ -55,8 +60,11 @@ impl Cut {
         let graph = &mut model.graph;
         simplify::fold_focus(graph, input);
         let strides = strides(graph, input);
-        let (kind, classes, ends) = head(graph, &strides)?;
-        graph.end_at(&ends.iter().flat_map(|level| level.tensors.clone()).collect::<Vec<_>>());
+        let prototypes = prototypes(graph).map(|output| output.name.clone());
+        let (HeadForm { kind, classes, extra_values }, ends) =
+            head(graph, &strides, prototypes.as_deref(), extra_values)?;
+        graph
+            .end_at(&ends.iter().flat_map(|level| level.tensors.clone()).chain(prototypes.clone()).collect::<Vec<_>>());
         ensure!(!graph.has_branches(), "it has branches");
         let index = graph.index();
         let stem = |node: &&Node| node.is_ungrouped_conv() && index.weights(node).is_some_and(|it| it.1[1] == 3);
@@ -71,20 +79,29 @@ impl Cut {
             HeadKind::Cells => Layout::Yolox,
             HeadKind::Anchors => Layout::Yolov5,
         };
-        Ok(Self { model, input: input.into(), gain: 1.0, ends, kind, classes, layout })
+        let trunk = Trunk { model, input: input.into(), gain: 1.0 };
+        Ok(Self { trunk, ends, extra_values, prototypes, kind, classes, layout })
     }
 
-    /// Checks the head against what the whole model is known to be. Each pixel is multiplied by `gain`.
-    pub(super) fn fitted_to(mut self, layout: Layout, classes: usize, bgr: bool, gain: f32) -> Result<Self> {
+    /// Checks the head against what the whole model is known to be.
+    pub(super) fn fitted_to(
+        mut self,
+        layout: Layout,
+        classes: usize,
+        extra_values: usize,
+        scaling: Scaling,
+    ) -> Result<Self> {
         if (layout, self.layout) == (Layout::Yolonas, Layout::Yolov8) {
             self.layout = layout;
         }
         ensure!(layout == self.layout || layout == Layout::End2end, "its head is of another layout");
         ensure!(self.classes == classes, "its head does not give one score for each class");
-        if bgr {
-            simplify::swap_channels(&mut self.model.graph, &self.input);
+        ensure!(self.extra_values == extra_values, "its head does not give its keypoints or masks apart");
+        ensure!(scaling.is_plain(), "its pixels need a mean or a deviation");
+        if scaling.bgr {
+            simplify::swap_channels(&mut self.trunk.model.graph, &self.trunk.input);
         }
-        self.gain = gain;
+        self.trunk.gain = scaling.gain[0];
         Ok(self)
     }
 
@@ -114,11 +131,32 @@ fn strides(graph: &Graph, input: &str) -> HashMap<String, f32> {
     strides
 }
 
-fn head(graph: &Graph, strides: &HashMap<String, f32>) -> Result<(HeadKind, usize, Vec<LevelOutputs>)> {
+/// A mask model's second output, of `[batch, maps, height, width]`.
+pub(super) fn prototypes(graph: &Graph) -> Option<&Value> {
+    match &graph.outputs[..] {
+        [boxes, maps] if boxes.dims().len() == 3 && maps.dims().len() == 4 => Some(maps),
+        _ => None,
+    }
+}
+
+/// What every level of a head has in common.
+#[derive(Clone, Copy, PartialEq)]
+struct HeadForm {
+    kind: HeadKind,
+    classes: usize,
+    extra_values: usize,
+}
+
+fn head(
+    graph: &Graph,
+    strides: &HashMap<String, f32>,
+    prototypes: Option<&str>,
+    extra_values: Option<usize>,
+) -> Result<(HeadForm, Vec<LevelOutputs>)> {
     let index = graph.index();
     // The fixed convolution that averages a distribution belongs to the decoding.
     let learned = |node: &Node| index.weights(node).is_some_and(|(_, shape)| shape[0] > 1 || node.inputs.len() > 2);
-    let mut feeds_conv = HashSet::<&str>::new();
+    let mut feeds_conv: HashSet<&str> = prototypes.into_iter().collect();
     let mut levels = BTreeMap::<u32, Vec<&Node>>::new();
     for node in graph.nodes.iter().rev() {
         let inner = node.outputs.iter().any(|name| feeds_conv.contains(name.as_str()));
@@ -134,30 +172,45 @@ fn head(graph: &Graph, strides: &HashMap<String, f32>) -> Result<(HeadKind, usiz
     let mut anchors = anchors(graph, &index).into_iter();
     let (mut found, mut ends) = (None, Vec::new());
     for (stride, convs) in levels {
-        let (kind, classes, convs) = roles(&index, &convs)?;
-        ensure!(*found.get_or_insert((kind, classes)) == (kind, classes), "the levels of its head differ");
-        let anchors =
-            if kind == HeadKind::Anchors { anchors.next().context("its anchors are not constants")? } else { vec![] };
+        let (form, convs) = roles(&index, &convs, extra_values)?;
+        ensure!(*found.get_or_insert(form) == form, "the levels of its head differ");
+        let anchors = if form.kind == HeadKind::Anchors {
+            anchors.next().context("its anchors are not constants")?
+        } else {
+            vec![]
+        };
         ends.push(LevelOutputs { stride, tensors: convs.iter().map(|conv| conv.output().into()).collect(), anchors });
     }
-    let (kind, classes) = found.context("it has no FP32 convolutions")?;
-    Ok((kind, classes, ends))
+    Ok((found.context("it has no FP32 convolutions")?, ends))
 }
 
 /// Tells the convolutions of one level apart, and puts them in the order of `HeadKind`.
-fn roles<'a>(index: &Index, convs: &[&'a Node]) -> Result<(HeadKind, usize, Vec<&'a Node>)> {
+fn roles<'a>(index: &Index, convs: &[&'a Node], extra_values: Option<usize>) -> Result<(HeadForm, Vec<&'a Node>)> {
     let width = |conv: &Node| index.weights(conv).map_or(0, |(_, shape)| shape[0]);
     // Four sides, each as one number or as a distribution over 16 bins, or YOLO-NAS's 17.
     let is_box = |conv| matches!(width(conv), 4 | 64 | 68);
+    let form = |kind, classes| HeadForm { kind, classes, extra_values: 0 };
     match *convs {
-        [all] if width(all) % 3 == 0 && width(all) > 15 => Ok((HeadKind::Anchors, width(all) / 3 - 5, vec![all])),
+        [all] if width(all) % 3 == 0 && width(all) > 15 => Ok((form(HeadKind::Anchors, width(all) / 3 - 5), vec![all])),
         [boxes, classes] | [classes, boxes] if is_box(boxes) => {
-            Ok((HeadKind::Distances, width(classes), vec![classes, boxes]))
+            Ok((form(HeadKind::Distances, width(classes)), vec![classes, boxes]))
         }
         [classes, boxes, object] | [boxes, object, classes]
             if (width(boxes), width(object)) == (4, 1) && boxes.input(0) == object.input(0) =>
         {
-            Ok((HeadKind::Cells, width(classes), vec![object, classes, boxes]))
+            Ok((form(HeadKind::Cells, width(classes)), vec![object, classes, boxes]))
+        }
+        [a, b, c] => {
+            let fits = |&[classes, boxes, extras]: &[&'a Node; 3]| {
+                is_box(boxes) && extra_values.map_or(width(extras) > width(classes), |count| count == width(extras))
+            };
+            // Where widths are equal, Ultralytics' names tell the branches apart.
+            let named = |order: &[&Node; 3]| {
+                order.iter().zip(["cv3", "cv2", "cv4"]).filter(|(conv, name)| conv.name.contains(name)).count()
+            };
+            let orders = [[a, b, c], [a, c, b], [b, c, a], [c, a, b], [c, b, a], [b, a, c]];
+            let order = orders.into_iter().filter(fits).max_by_key(named).context("its head is not one of YOLO's")?;
+            Ok((HeadForm { extra_values: width(order[2]), ..form(HeadKind::Distances, width(order[0])) }, order.into()))
         }
         _ => bail!("its head is not one of YOLO's"),
     }

@@ -37,14 +37,31 @@ pub fn choose(metadata: Option<&str>, configured: Option<&[String]>, classes: Op
     Ok(names.into_iter().map(Name::from).collect())
 }
 
+/// As [`choose`], except that a classifier's classes are never taken to be COCO's.
+pub fn of_classifier(
+    metadata: Option<&str>,
+    configured: Option<&[String]>,
+    classes: Option<usize>,
+) -> Result<Vec<Name>> {
+    if configured.is_some() || metadata.is_some() {
+        return choose(metadata, configured, classes);
+    }
+    let Some(classes @ ..=MAX_CLASSES) = classes else {
+        bail!("its classes cannot be counted; name them with `labels`")
+    };
+    Ok((0..classes).map(|class| numbered(class).into()).collect())
+}
+
 fn numbered(class: usize) -> String {
     format!("class{class}")
 }
 
 /// How to name the classes, if they have only numbers.
 pub fn naming_advice(labels: &[Name]) -> Option<&'static str> {
-    let are_numbered = labels.iter().enumerate().all(|(class, label)| **label == *numbered(class));
-    are_numbered.then_some("its classes are only numbered; name them with `labels` in its [models.NAME] table")
+    let are_numbered =
+        !labels.is_empty() && labels.iter().enumerate().all(|(class, label)| **label == *numbered(class));
+    are_numbered
+        .then_some("its classes are only numbered; name them with `labels` in its [models.NAME] or [stages.NAME] table")
 }
 
 /// The strings of a Python or JSON list, or the values of such a dictionary.

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::fs::File;
 use std::io::Read;
+use std::os::unix::fs::FileExt;
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -12,12 +13,17 @@ use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_f
 use sha2::{Digest, Sha256};
 
 use super::dequantise::dequantise;
+use super::describe::{Rewritten, describe, gives_vector};
+use super::description::Description;
 use super::proto::{Graph, Model, Tensor, element};
+use crate::model::ModelFile;
 
 /// Protocol Buffers allow no more.
 const MAX_BYTES: u64 = i32::MAX as u64;
 /// Two bytes of a file can become hundreds in memory. YOLOv8n has about 10,000 fields.
 const MAX_FIELDS: usize = 1_000_000;
+/// Larger weights stay in their own files.
+const MOST_INLINED_BYTES: u64 = 512 << 20;
 
 /// A model file, read and found sound.
 pub struct Onnx {
@@ -25,7 +31,7 @@ pub struct Onnx {
     /// The file holds integers, which `model` has as floats again.
     pub was_quantised: bool,
     /// Other files that hold its weights.
-    pub external: Vec<PathBuf>,
+    external: Vec<PathBuf>,
     bytes: Bytes,
 }
 
@@ -44,6 +50,22 @@ impl Onnx {
             .with_context(|| format!("cannot read the weights of {}", path.display()))?;
         let was_quantised = dequantise(&mut model.graph);
         Ok(Self { model, was_quantised, external, bytes })
+    }
+
+    /// What it is, and the rewritten graph or the reason why there is none. `file` is the one that was read.
+    pub fn describe(&mut self, file: &ModelFile) -> Result<(Description, Result<Rewritten>)> {
+        let mut read = || {
+            if gives_vector(&self.model, file)? {
+                inline_weights(&mut self.model.graph, file.path.parent().unwrap_or(Path::new(".")))?;
+            }
+            describe(&self.model, file)
+        };
+        read().with_context(|| format!("cannot use the model {}", file.path.display()))
+    }
+
+    /// Whether `model` still refers to other files.
+    pub fn has_weights_elsewhere(&self) -> bool {
+        external_tensors(&self.model.graph).next().is_some()
     }
 
     /// SHA-256 of the graph and all its weights, in hexadecimal.
@@ -126,10 +148,30 @@ fn count_fields(mut bytes: &[u8], part: Part, count: &mut usize) -> Result<()> {
     Ok(())
 }
 
-fn external_files(graph: &Graph, folder: &Path) -> Result<Vec<PathBuf>> {
+fn external_tensors(graph: &Graph) -> impl Iterator<Item = &Tensor> {
     let in_nodes = graph.nodes.iter().flat_map(|node| &node.attributes).filter_map(|it| it.tensor.as_deref());
+    graph.initializers.iter().chain(in_nodes).filter(|tensor| tensor.location != 0)
+}
+
+/// Only a graph that holds its weights can be rewritten. Their files have been checked.
+fn inline_weights(graph: &mut Graph, folder: &Path) -> Result<()> {
+    let number = |tensor: &Tensor, key| entry(tensor, key).parse::<u64>().ok();
+    let total = external_tensors(graph).try_fold(0, |total: u64, tensor| total.checked_add(number(tensor, "length")?));
+    if total.is_none_or(|total| total > MOST_INLINED_BYTES) {
+        return Ok(());
+    }
+    for tensor in graph.initializers.iter_mut().filter(|tensor| tensor.location != 0) {
+        let mut raw = vec![0; number(tensor, "length").unwrap_or(0) as usize];
+        File::open(folder.join(entry(tensor, "location")))?
+            .read_exact_at(&mut raw, number(tensor, "offset").unwrap_or(0))?;
+        *tensor = Tensor::new(&tensor.name, tensor.element, &tensor.shape(), raw);
+    }
+    Ok(())
+}
+
+fn external_files(graph: &Graph, folder: &Path) -> Result<Vec<PathBuf>> {
     let mut ends = BTreeMap::<&str, u64>::new();
-    for tensor in graph.initializers.iter().chain(in_nodes).filter(|tensor| tensor.location != 0) {
+    for tensor in external_tensors(graph) {
         let number = |key| entry(tensor, key).parse::<u64>().unwrap_or(0);
         let end = ends.entry(entry(tensor, "location")).or_default();
         *end = number("offset").saturating_add(number("length")).max(*end);

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, ensure};
 
 use super::footage::{Footage, RecordedPatch, pixels};
-use crate::config::{Config, TierConfig};
+use crate::config::{CameraConfig, Config, TierConfig};
 use crate::infer::task::{Classes, Query};
 use crate::model::Device;
 use crate::pipeline::{LoadedModel, LosslessRun, Patch, Route, Worker, pin};
@@ -76,7 +76,7 @@ fn saturate(
     length: Duration,
 ) -> anyhow::Result<Vec<(f64, f64)>> {
     let (next, began) = (AtomicUsize::new(0), Instant::now());
-    let query = &Query::Boxes { floor, classes: Classes::All };
+    let query = &Query::Boxes { floor, classes: Classes::All, iou: CameraConfig::default().nms_iou as f32 };
     let work = || {
         pin(&route.tier.config)?;
         let (mut worker, mut done) = (Worker::default(), Vec::new());

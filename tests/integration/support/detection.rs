@@ -15,7 +15,7 @@ use super::asset;
 pub const WHOLE: Size = Size::new(640, 480);
 
 pub fn file(path: PathBuf) -> ModelFile {
-    ModelFile { name: "tested".into(), path, layout: None, labels: None, devices: Vec::new() }
+    ModelFile::new("tested".into(), path)
 }
 
 pub fn on_cpu(path: PathBuf, precision: Precision) -> Request {

@@ -3,10 +3,10 @@
 use anyhow::Result;
 
 use super::nms::{MAX_CANDIDATES, is_finite};
-use super::{HeadDecoder, Scratch, Wanted, whole};
+use super::{HeadDecoder, LocatedBox, Scratch, Wanted, whole};
 use crate::infer::task::OutputTensor;
-use crate::model::graph::Coding;
-use crate::types::{Detection, Size};
+use crate::model::graph::{Coding, Extras};
+use crate::types::Size;
 
 pub enum BoxDecoder {
     Head(HeadDecoder),
@@ -22,33 +22,51 @@ impl BoxDecoder {
         canvas: Size,
         wanted: Wanted,
         scratch: &mut Scratch,
-        found: &mut Vec<Detection>,
+        found: &mut Vec<LocatedBox>,
     ) -> Result<()> {
         found.clear();
         match self {
             Self::Head(head) => head.decode(outputs, item, wanted, scratch, found)?,
             Self::Whole { coding, classes } => whole::decode(*coding, classes, outputs, item, canvas, wanted, found)?,
         }
-        found.retain(|detection| detection.score >= wanted.floor && is_finite(detection));
+        found.retain(|LocatedBox { detection, .. }| detection.score >= wanted.floor && is_finite(detection));
         if found.len() > MAX_CANDIDATES {
-            found.select_nth_unstable_by(MAX_CANDIDATES, |a, b| b.score.total_cmp(&a.score));
+            found.select_nth_unstable_by(MAX_CANDIDATES, |a, b| b.detection.score.total_cmp(&a.detection.score));
             found.truncate(MAX_CANDIDATES);
         }
         Ok(())
+    }
+
+    /// For each of `boxes`, its keypoints in canvas pixels or the weights of its mask.
+    pub fn extras(
+        &self,
+        extras: Extras,
+        outputs: &[OutputTensor],
+        item: usize,
+        boxes: &[LocatedBox],
+        scratch: &mut Scratch,
+    ) -> Result<Vec<Vec<f32>>> {
+        match self {
+            Self::Head(head) => head.extras(extras, outputs, item, boxes, scratch),
+            Self::Whole { coding, .. } => boxes
+                .iter()
+                .map(|found| whole::last_values(*coding, outputs, item, found.position, extras.width()))
+                .collect(),
+        }
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::types::BBox;
+    use crate::types::{BBox, Detection};
 
     /// Decodes the wanted classes 0 and 2 on a canvas of 64x32.
     fn decoded(coding: Coding, outputs: &[(&[i64], &[f32])]) -> Result<Vec<Detection>> {
         let outputs: Vec<_> = outputs.iter().map(|&(dims, values)| OutputTensor { dims, values, bytes: &[] }).collect();
         let (decoder, mut found) = (BoxDecoder::Whole { coding, classes: vec![0, 2] }, Vec::new());
         decoder.decode(&outputs, 0, Size::new(64, 32), Wanted::any_class(0.3), &mut Scratch::default(), &mut found)?;
-        Ok(found)
+        Ok(found.iter().map(|found| found.detection).collect())
     }
 
     #[test]

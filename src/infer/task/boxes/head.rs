@@ -1,17 +1,18 @@
 //! The outputs of graphs that were cut at their head.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use super::nms::MAX_CANDIDATES;
-use super::scores::{Wanted, best, sigmoid};
+use super::scores::{LocatedBox, Wanted, best, sigmoid};
 use super::sparse::{Branch, Scratch};
 use crate::infer::task::tensor::{OutputTensor, part, part_of};
-use crate::model::graph::{Head, HeadKind};
+use crate::model::graph::{Extras, Head, HeadKind, HeadLevel, LateBranch};
 use crate::types::{BBox, Detection};
 
 pub struct HeadDecoder {
     kind: HeadKind,
     levels: Vec<LevelDecoder>,
+    outputs_per_level: usize,
     /// The class of each score that the graph still gives.
     classes: Vec<u16>,
 }
@@ -19,19 +20,89 @@ pub struct HeadDecoder {
 struct LevelDecoder {
     stride: f32,
     anchors: Vec<[f32; 2]>,
+    /// For the level's second and third output.
+    late: [LateDecoder; 2],
+    /// A box's sides are plain numbers, as in YOLO26, and not distributions.
+    has_plain_sides: bool,
+}
+
+/// An output that is read only at chosen cells.
+struct LateDecoder {
     branch: Branch,
     quantum: Option<(f32, u8)>,
 }
 
+impl LateDecoder {
+    fn new(late: &LateBranch) -> Self {
+        Self { branch: Branch::new(&late.lifted), quantum: late.quantum }
+    }
+
+    /// Gives `each` the values of every cell of `scratch.cells`. `grid` is the level's rows and columns.
+    fn read(
+        &self,
+        output: Option<&OutputTensor>,
+        item: usize,
+        grid: [usize; 2],
+        scratch: &mut Scratch,
+        each: impl FnMut(usize, &[f32]),
+    ) -> Result<()> {
+        let (output, mut floats) =
+            (output.context("the model gave too few outputs")?, std::mem::take(&mut scratch.floats));
+        let (dims, map) = match self.quantum {
+            Some((step, zero_point)) => {
+                let (dims, bytes) = part_of(output.dims, output.bytes, item)?;
+                floats.clear();
+                floats.extend(bytes.iter().map(|&byte| (f32::from(byte) - f32::from(zero_point)) * step));
+                (dims, &floats[..])
+            }
+            None => part_of(output.dims, output.values, item)?,
+        };
+        ensure!(dims[..2] == grid && self.branch.accepts(dims[2]), "the model's head is uneven");
+        self.branch.run(map, dims, scratch, each);
+        scratch.floats = floats;
+        Ok(())
+    }
+}
+
 impl HeadDecoder {
     pub fn new(head: Head, classes: Vec<u16>) -> Self {
-        let level = |level: crate::model::graph::HeadLevel| LevelDecoder {
+        let level = |level: HeadLevel| LevelDecoder {
             stride: level.stride as f32,
             anchors: level.anchors,
-            branch: Branch::new(&level.lifted),
-            quantum: level.quantum,
+            late: level.late.each_ref().map(LateDecoder::new),
+            has_plain_sides: head.box_values == 4,
         };
-        Self { kind: head.kind, levels: head.levels.into_iter().map(level).collect(), classes }
+        let levels = head.levels.into_iter().map(level).collect();
+        Self { kind: head.kind, levels, outputs_per_level: head.outputs_per_level, classes }
+    }
+
+    /// See [`super::BoxDecoder::extras`].
+    pub(super) fn extras(
+        &self,
+        extras: Extras,
+        outputs: &[OutputTensor],
+        item: usize,
+        boxes: &[LocatedBox],
+        scratch: &mut Scratch,
+    ) -> Result<Vec<Vec<f32>>> {
+        let mut all = vec![Vec::new(); boxes.len()];
+        for (number, level) in self.levels.iter().enumerate() {
+            let mut members = (0..boxes.len()).filter(|&index| boxes[index].level == number);
+            scratch.cells = members.clone().map(|index| boxes[index].position).collect();
+            if scratch.cells.is_empty() {
+                continue;
+            }
+            let first = number * self.outputs_per_level;
+            let ([rows, columns, _], _) = part(outputs, first, item)?;
+            level.late[1].read(outputs.get(first + 2), item, [rows, columns], scratch, |cell, values| {
+                let Some(own) = members.next().map(|index| &mut all[index]) else { return };
+                own.extend(values);
+                if let Extras::Keypoints { values, .. } = extras {
+                    own.chunks_exact_mut(values).for_each(|point| level.place(point, [cell % columns, cell / columns]));
+                }
+            })?;
+        }
+        Ok(all)
     }
 
     pub(super) fn decode(
@@ -40,17 +111,18 @@ impl HeadDecoder {
         item: usize,
         wanted: Wanted,
         scratch: &mut Scratch,
-        found: &mut Vec<Detection>,
+        found: &mut Vec<LocatedBox>,
     ) -> Result<()> {
         // Comparing logits saves an exponential for every cell. The margin covers rounding.
         let floor = wanted.floor.clamp(0.0, 0.999);
         let gate = (floor / (1.0 - floor)).ln() - 1e-3;
         let best_of = |logits: &[f32]| best(self.classes.iter().copied().zip(logits.iter().copied()));
-        let mut add = |bbox: BBox, objectness: f32, logits: &[f32]| {
+        let mut add = |[level, position]: [usize; 2], bbox: BBox, objectness: f32, logits: &[f32]| {
             let winner = wanted.best(bbox, self.classes.iter().copied().zip(logits.iter().copied()));
-            found.extend(winner.map(|(class, logit)| Detection { class, score: objectness * sigmoid(logit), bbox }));
+            let detection = winner.map(|(class, logit)| Detection { class, score: objectness * sigmoid(logit), bbox });
+            found.extend(detection.map(|detection| LocatedBox { detection, level, position }));
         };
-        let each = outputs.len() / self.levels.len();
+        let each = self.outputs_per_level;
         for (number, level) in self.levels.iter().enumerate() {
             let ([rows, columns, depth], first) = part(outputs, number * each, item)?;
             ensure!(depth > 0, "the model's head gave an empty output");
@@ -65,7 +137,7 @@ impl HeadDecoder {
                     let [dx, dy, width, height] = [0, 1, 2, 3].map(|value| 2.0 * sigmoid(row[value]));
                     let [anchor_width, anchor_height] = level.anchors[at % 3];
                     let size = [width * width * anchor_width, height * height * anchor_height];
-                    add(scaled(x + dx - 0.5, y + dy - 0.5, size), sigmoid(row[4]), &row[5..]);
+                    add([number, at], scaled(x + dx - 0.5, y + dy - 0.5, size), sigmoid(row[4]), &row[5..]);
                 }
                 continue;
             }
@@ -81,36 +153,37 @@ impl HeadDecoder {
             if scratch.cells.is_empty() {
                 continue;
             }
-            let mut floats = std::mem::take(&mut scratch.floats);
-            let (dims, second) = match (level.quantum, outputs.get(number * each + 1)) {
-                (Some((step, zero_point)), Some(output)) => {
-                    let (dims, bytes) = part_of(output.dims, output.bytes, item)?;
-                    floats.clear();
-                    floats.extend(bytes.iter().map(|&byte| (f32::from(byte) - f32::from(zero_point)) * step));
-                    (dims, &floats[..])
-                }
-                _ => part(outputs, number * each + 1, item)?,
-            };
-            ensure!(dims[..2] == [rows, columns] && level.branch.accepts(dims[2]), "the model's head is uneven");
             let boxes = if self.kind == HeadKind::Cells { part::<3>(outputs, number * each + 2, item)?.1 } else { &[] };
             ensure!(self.kind != HeadKind::Cells || boxes.len() == rows * columns * 4, "the model's head is uneven");
-            level.branch.run(second, dims, scratch, |cell, late| {
+            level.late[0].read(outputs.get(number * each + 1), item, [rows, columns], scratch, |cell, late| {
                 let (x, y) = position(cell);
                 if self.kind == HeadKind::Cells {
                     let row = &boxes[cell * 4..];
                     let bbox = scaled(x + row[0], y + row[1], [row[2], row[3]].map(|it| it.exp() * level.stride));
-                    add(bbox, sigmoid(values(cell)[0]), late);
+                    add([number, cell], bbox, sigmoid(values(cell)[0]), late);
                 } else {
                     let bins = late.len() / 4;
                     let [left, top, right, bottom] = [0, 1, 2, 3].map(|side| distance(&late[side * bins..][..bins]));
                     let [x1, y1, x2, y2] =
                         [x - left, y - top, x + right, y + bottom].map(|it| (it + 0.5) * level.stride);
-                    add(BBox::new(x1, y1, x2, y2), 1.0, values(cell));
+                    add([number, cell], BBox::new(x1, y1, x2, y2), 1.0, values(cell));
                 }
-            });
-            scratch.floats = floats;
+            })?;
         }
         Ok(())
+    }
+}
+
+impl LevelDecoder {
+    /// Turns a keypoint's raw values at `cell` into canvas pixels and a score.
+    fn place(&self, point: &mut [f32], cell: [usize; 2]) {
+        for (value, cell) in point.iter_mut().zip(cell) {
+            let offset = if self.has_plain_sides { *value + 0.5 } else { *value * 2.0 };
+            *value = (cell as f32 + offset) * self.stride;
+        }
+        if let Some(score) = point.get_mut(2) {
+            *score = sigmoid(*score);
+        }
     }
 }
 

@@ -1,23 +1,29 @@
 //! Non-maximum suppression.
 
+use std::borrow::Borrow;
+
 use crate::types::Detection;
 
 /// Only this many of the best candidates are looked at, which bounds the quadratic part.
 pub(super) const MAX_CANDIDATES: usize = 4096;
 
 /// Leaves the best `keep` candidates that no better one of their class overlaps by more than `iou`, best first.
-pub fn nms(candidates: &mut Vec<Detection>, iou: f32, keep: usize) {
-    candidates.retain(is_finite);
-    candidates.sort_by(|a, b| b.score.total_cmp(&a.score));
+pub fn nms<T: Borrow<Detection>>(candidates: &mut Vec<T>, iou: f32, keep: usize) {
+    candidates.retain(|candidate| is_finite(candidate.borrow()));
+    candidates.sort_by(|a, b| b.borrow().score.total_cmp(&a.borrow().score));
     candidates.truncate(MAX_CANDIDATES);
     let mut kept = 0;
     for next in 0..candidates.len() {
         if kept == keep {
             break;
         }
-        let candidate = candidates[next];
-        if !candidates[..kept].iter().any(|it| it.class == candidate.class && it.bbox.iou(candidate.bbox) > iou) {
-            candidates[kept] = candidate;
+        let candidate = *candidates[next].borrow();
+        if !candidates[..kept]
+            .iter()
+            .map(T::borrow)
+            .any(|it| it.class == candidate.class && it.bbox.iou(candidate.bbox) > iou)
+        {
+            candidates.swap(kept, next);
             kept += 1;
         }
     }

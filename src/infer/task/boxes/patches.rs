@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::{BoxDecoder, Scratch, Wanted};
+use super::{BoxDecoder, LocatedBox, Scratch, Wanted};
 use crate::infer::task::{Classes, Findings, OutputTensor, Placed, Query};
 use crate::types::{BBox, Detection, Size};
 
@@ -17,6 +17,25 @@ pub fn answer(
     patches: &[Placed],
     scratch: &mut Scratch,
 ) -> Result<Vec<Findings>> {
+    let of_patch = |(found, patch): (Vec<LocatedBox>, &Placed)| {
+        Findings::Boxes(found.iter().map(|found| in_frame(found.detection, patch)).collect())
+    };
+    Ok(by_patch(decoder, outputs, canvas, patches, scratch)?.into_iter().zip(patches).map(of_patch).collect())
+}
+
+/// From the canvas's pixels to the frame's.
+pub fn in_frame(detection: Detection, patch: &Placed) -> Detection {
+    Detection { bbox: detection.bbox.intersection(patch.place.bbox()).mapped(patch.place, patch.source), ..detection }
+}
+
+/// The boxes of each patch, in the canvas's pixels.
+pub fn by_patch(
+    decoder: &BoxDecoder,
+    outputs: &[OutputTensor],
+    canvas: Size,
+    patches: &[Placed],
+    scratch: &mut Scratch,
+) -> Result<Vec<Vec<LocatedBox>>> {
     let mut boxes = vec![Vec::new(); patches.len()];
     let mut found = Vec::new();
     for item in 0..patches.iter().map(|patch| patch.canvas + 1).max().unwrap_or(0) {
@@ -28,16 +47,14 @@ pub fn answer(
             classes_at: &|bbox| owner(bbox).map_or(&Classes::All, |index| classes_of(&patches[index])),
         };
         decoder.decode(outputs, item, canvas, wanted, scratch, &mut found)?;
-        for detection in &found {
-            let Some(index) = owner(detection.bbox) else { continue };
-            let patch = &patches[index];
-            if detection.score >= floor_of(patch) {
-                let bbox = detection.bbox.intersection(patch.place.bbox()).mapped(patch.place, patch.source);
-                boxes[index].push(Detection { bbox, ..*detection });
+        for found in &found {
+            let Detection { bbox, score, .. } = found.detection;
+            if let Some(index) = owner(bbox).filter(|&index| score >= floor_of(&patches[index])) {
+                boxes[index].push(*found);
             }
         }
     }
-    Ok(boxes.into_iter().map(Findings::Boxes).collect())
+    Ok(boxes)
 }
 
 /// A box that reaches well beyond a patch was made of a neighbour's pixels too, and belongs to nobody.
@@ -47,13 +64,11 @@ fn holds(patch: &Placed, bbox: BBox, alone: bool) -> bool {
 }
 
 fn floor_of(patch: &Placed) -> f32 {
-    let Query::Boxes { floor, .. } = patch.query;
-    *floor
+    if let Query::Boxes { floor, .. } = patch.query { *floor } else { 1.0 }
 }
 
 fn classes_of<'a>(patch: &Placed<'a>) -> &'a Classes {
-    let Query::Boxes { classes, .. } = patch.query;
-    classes
+    if let Query::Boxes { classes, .. } = patch.query { classes } else { &Classes::All }
 }
 
 #[cfg(test)]
@@ -67,7 +82,7 @@ mod tests {
         // Three vans side by side, each 0.5 a car and 0.8 a truck.
         let rows: Vec<f32> = [16.0, 52.0, 88.0].iter().flat_map(|&x| [x, 16.0, 8.0, 8.0, 1.0, 0.5, 0.8]).collect();
         let outputs = [OutputTensor { dims: &[1, 3, 7], values: &rows, bytes: &[] }];
-        let query = |class: u16, floor| Query::Boxes { floor, classes: Classes::Only([class].into()) };
+        let query = |class: u16, floor| Query::Boxes { floor, classes: Classes::Only([class].into()), iou: 0.6 };
         let queries = [query(0, 0.1), query(1, 0.1), query(0, 0.6)];
         let (size, source) = (Size::new(32, 32), Rect::at(100, 0, Size::new(64, 64)));
         let patches: Vec<_> = (queries.iter().zip(0..))

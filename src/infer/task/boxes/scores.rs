@@ -1,7 +1,23 @@
 //! Choosing a box's class.
 
 use crate::infer::task::Classes;
-use crate::types::BBox;
+use crate::types::{BBox, Detection};
+
+/// A box, and where in the outputs the rest of its values are.
+#[derive(Clone, Copy, Debug)]
+pub struct LocatedBox {
+    pub detection: Detection,
+    /// The level of a cut graph's head.
+    pub level: usize,
+    /// Its cell there, or its row in an uncut graph's output.
+    pub position: usize,
+}
+
+impl std::borrow::Borrow<Detection> for LocatedBox {
+    fn borrow(&self) -> &Detection {
+        &self.detection
+    }
+}
 
 /// Which boxes of a canvas are of use.
 #[derive(Clone, Copy)]
@@ -28,6 +44,6 @@ pub(super) fn best(scored: impl Iterator<Item = (u16, f32)>) -> (u16, f32) {
     scored.fold((0, f32::NEG_INFINITY), |best, next| if next.1 > best.1 { next } else { best })
 }
 
-pub(super) fn sigmoid(logit: f32) -> f32 {
+pub fn sigmoid(logit: f32) -> f32 {
     1.0 / (1.0 + (-logit).exp())
 }

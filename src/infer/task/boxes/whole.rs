@@ -1,8 +1,8 @@
 //! The outputs of graphs that decode their own boxes.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 
-use super::scores::{Wanted, best, sigmoid};
+use super::scores::{LocatedBox, Wanted, best, sigmoid};
 use crate::infer::task::tensor::{OutputTensor, part};
 use crate::model::graph::Coding;
 use crate::types::{BBox, Detection, Size};
@@ -12,17 +12,24 @@ struct Collector<'a, 'w> {
     /// Sorted.
     classes: &'a [u16],
     wanted: Wanted<'w>,
-    found: &'a mut Vec<Detection>,
+    found: &'a mut Vec<LocatedBox>,
+    /// The row that is being read.
+    position: usize,
 }
 
 impl Collector<'_, '_> {
+    fn add(&mut self, class: u16, score: f32, bbox: BBox) {
+        self.found.push(LocatedBox { detection: Detection { class, score, bbox }, level: 0, position: self.position });
+    }
+
     /// Takes a box that has a value for every class. `score` turns a value into a score, and keeps their order.
     fn scored(&mut self, value: impl Fn(usize) -> f32, score: impl Fn(f32) -> f32, bbox: impl Fn() -> BBox) {
         let values = || self.classes.iter().map(|&class| (class, value(class.into())));
         if score(best(values()).1) >= self.wanted.floor {
             let bbox = bbox();
-            let winner = self.wanted.best(bbox, values());
-            self.found.extend(winner.map(|(class, value)| Detection { class, score: score(value), bbox }));
+            if let Some((class, value)) = self.wanted.best(bbox, values()) {
+                self.add(class, score(value), bbox);
+            }
         }
     }
 
@@ -37,7 +44,7 @@ impl Collector<'_, '_> {
     fn named(&mut self, class: f32, score: f32, bbox: BBox) {
         let known = class >= 0.0 && self.classes.binary_search(&(class as u16)).is_ok();
         if known && score >= self.wanted.floor && (self.wanted.classes_at)(bbox).contains(class as u16) {
-            self.found.push(Detection { class: class as u16, score, bbox });
+            self.add(class as u16, score, bbox);
         }
     }
 }
@@ -50,7 +57,7 @@ pub fn decode(
     item: usize,
     canvas: Size,
     wanted: Wanted,
-    found: &mut Vec<Detection>,
+    found: &mut Vec<LocatedBox>,
 ) -> Result<()> {
     let count = classes.last().map_or(0, |&last| usize::from(last) + 1);
     let table = |output: usize, least: usize| {
@@ -58,7 +65,7 @@ pub fn decode(
         ensure!(width >= least.max(1), "the model gave {width} values a box, too few for its `layout` and labels");
         Ok(values.chunks_exact(width))
     };
-    let mut collector = Collector { classes, wanted, found };
+    let mut collector = Collector { classes, wanted, found, position: 0 };
     let (width, height) = (canvas.width as f32, canvas.height as f32);
     let centred = |row: &[f32], x: f32, y: f32| BBox::from_centre(row[0] * x, row[1] * y, row[2] * x, row[3] * y);
     let corners = |row: &[f32], x: f32, y: f32| BBox::new(row[0] * x, row[1] * y, row[2] * x, row[3] * y);
@@ -67,13 +74,15 @@ pub fn decode(
             let ([rows, boxes], values) = part(outputs, 0, item)?;
             ensure!(rows >= 4 + count, "the model gave {rows} values a box, too few for its `layout` and labels");
             for column in 0..boxes {
+                collector.position = column;
                 let at = |row: usize| values[row * boxes + column];
                 let bbox = || BBox::from_centre(at(0), at(1), at(2), at(3));
                 collector.scored(|class| at(4 + class), |score| score, bbox);
             }
         }
         Coding::Rows => {
-            for row in table(0, 5 + count)? {
+            for (position, row) in table(0, 5 + count)?.enumerate() {
+                collector.position = position;
                 collector.with_objectness(row, || centred(row, 1.0, 1.0));
             }
         }
@@ -88,7 +97,8 @@ pub fn decode(
             }
         }
         Coding::Corners => {
-            for row in table(0, 6)? {
+            for (position, row) in table(0, 6)?.enumerate() {
+                collector.position = position;
                 collector.named(row[5], row[4], corners(row, 1.0, 1.0));
             }
         }
@@ -119,11 +129,9 @@ pub fn decode(
                 let (bbox, (scores, positions)) = (centred(row, 1.0, 1.0), row[4..].split_at(row.len() / 2 - 2));
                 let ranked =
                     positions.iter().zip(scores).filter_map(|(&at, &score)| Some((*classes.get(at as usize)?, score)));
-                collector.found.extend(wanted.best(bbox, ranked).map(|(class, score)| Detection {
-                    class,
-                    score,
-                    bbox,
-                }));
+                if let Some((class, score)) = wanted.best(bbox, ranked) {
+                    collector.add(class, score, bbox);
+                }
             }
         }
         Coding::Triples { classes, boxes, scores } => {
@@ -132,6 +140,22 @@ pub fn decode(
                 collector.named(class, score, corners(row, width, height));
             }
         }
+        Coding::Vector { .. } => bail!("the model gives no boxes"),
     }
     Ok(())
+}
+
+/// The last `count` values of the box at `position`.
+pub fn last_values(
+    coding: Coding,
+    outputs: &[OutputTensor],
+    item: usize,
+    position: usize,
+    count: usize,
+) -> Result<Vec<f32>> {
+    let ([rows, columns], values) = part(outputs, 0, item)?;
+    Ok(match coding {
+        Coding::Columns => (rows.saturating_sub(count)..rows).map(|row| values[row * columns + position]).collect(),
+        _ => values[position * columns..][columns.saturating_sub(count)..columns].to_vec(),
+    })
 }
