@@ -19,6 +19,7 @@ import suite_plan
 import suite_scenes
 import suite_site
 import suite_soak
+import suite_stages
 import suite_tiers
 import suite_tracking
 from contenders import CONTENDERS, FPS
@@ -37,12 +38,13 @@ SUITES: dict[str, Callable[[Setting], Iterator[Table]]] = {
     "tiers": suite_tiers.tiers,
     "scenes": suite_scenes.scenes,
     "models": suite_models.models,
+    "stages": suite_stages.stages,
     "site": suite_site.site,
     "alerts": suite_alerts.alerts,
     "soak": suite_soak.soak,
     "scale": suite_soak.scale,
 }
-ONLY_BY_NAME = ("scenes", "models", "site", "alerts", "soak", "scale")
+ONLY_BY_NAME = ("scenes", "models", "stages", "site", "alerts", "soak", "scale")
 COUNTING_RATES = (4, 5, 6, 10)
 
 
@@ -64,7 +66,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__, allow_abbrev=False)
     add = parser.add_argument
     add("data", type=Path, metavar="DATA_DIR")
-    add("suites", nargs="*", metavar="SUITE", help=f"{', '.join(SUITES)} (default: all but the last six)")
+    add("suites", nargs="*", metavar="SUITE", help=f"{', '.join(SUITES)} (default: all but the last seven)")
     add("--only", type=words, default=(), metavar="A,B", help=", ".join(CONTENDERS))
     add("--ultralytics", action="store_true", help="add Ultralytics (installs PyTorch: several GB)")
     add("--rounds", type=positive, default=3, help="timed runs of each contender or clip (default: 3)")
@@ -73,7 +75,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--seconds", type=positive, default=30, help="longest live measurement (default: 30)")
     add("--minutes", type=positive, default=20, help="length of `soak` (default: 20)")
     add("--baseline", type=Path, metavar="BINARY", help="for `scenes`, `live` and `site`: another build")
-    add("--scenes", type=words, default=(), metavar="A,B", help="for `scenes`: names, or their beginnings")
+    add("--scenes", type=words, default=(), metavar="A,B", help="for `scenes`: names, or their beginnings; for `stages`: tables")
     add("--rates", type=counts, metavar="N,M", help="for `scenes`: the fps to count at (default: 4,5,6,10)")
     add("--quick", action="store_true", help="for `scenes`: one round, defaults only, counts at 5 fps, cached baseline")
     add("--json", type=Path, metavar="FILE", help="also write the results there")

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::AlertView;
 use super::speeds::Speeds;
+use super::stages::Stages;
 use super::tracking::{TrackEvent, Tracking};
 use crate::config::CameraConfig;
 use crate::rules::{AlertFrame, AlertRule, Tracked, Trigger};
@@ -22,6 +23,7 @@ pub(super) struct TrackedFrame<'a> {
     pub concealment: &'a Concealment,
     pub tracking: &'a Tracking,
     pub speeds: &'a Speeds,
+    pub stages: &'a Stages,
     pub changes: &'a [TrackEvent],
 }
 
@@ -50,6 +52,10 @@ impl Alerts {
         }
     }
 
+    pub fn withdraw(&mut self, alert: &str, time: Utc) {
+        self.rules.get_mut(alert).into_iter().for_each(|rule| rule.withdraw(time));
+    }
+
     pub fn end_stream(&mut self) {
         self.rules.values_mut().for_each(AlertRule::end_stream);
         self.last_views.clear();
@@ -59,7 +65,8 @@ impl Alerts {
         if self.rules.is_empty() {
             return Vec::new();
         }
-        let (objects, crossings) = (seen.objects(), seen.crossings());
+        let (objects, crossings) =
+            (seen.objects(|track| self.rules.values().any(|rule| rule.awaits(track))), seen.crossings());
         let frame = AlertFrame {
             stream_time: seen.frame.stream_time,
             time: seen.frame.time,
@@ -98,11 +105,13 @@ impl Alerts {
 
 impl TrackedFrame<'_> {
     fn view_of(&self, objects: &[Tracked]) -> AlertView {
-        let objects = objects.iter().map(as_object).collect();
+        let mut objects: Vec<_> = objects.iter().map(as_object).collect();
+        self.stages.describe_all(&mut objects);
         AlertView { frame: self.frame.clone(), objects, concealment: self.concealment.clone() }
     }
 
-    fn objects(&self) -> Vec<Tracked> {
+    /// A track that ends in this frame is among them only if it has crossed a line, now or while it `is_awaited`.
+    fn objects(&self, is_awaited: impl Fn(u64) -> bool) -> Vec<Tracked> {
         let (tracker, mut objects) = (&self.tracking.tracker, Vec::new());
         for track in tracker.tracks() {
             let Some(mut subject) = track.subject(tracker.picture()) else { continue };
@@ -112,6 +121,7 @@ impl TrackedFrame<'_> {
                 subject.bbox = track.expected(0.0).0;
             }
             objects.push(Tracked {
+                attributes: self.stages.states(id, &subject.label, false, tracker.time()),
                 subject,
                 speed_kmh: self.speeds.of(id),
                 zones: self.tracking.rules.zones_of(id),
@@ -121,13 +131,15 @@ impl TrackedFrame<'_> {
         }
         let has_crossed = |track: u64| self.crossings().iter().any(|(.., crossed)| *crossed == track);
         for TrackEvent { kind, subject, initial } in self.changes {
-            if matches!(kind, EventKind::ObjectEnd { .. }) && has_crossed(subject.track) {
+            if matches!(kind, EventKind::ObjectEnd { .. }) && (has_crossed(subject.track) || is_awaited(subject.track))
+            {
                 objects.push(Tracked {
                     subject: subject.clone(),
                     speed_kmh: self.speeds.of(subject.track),
                     zones: Vec::new(),
                     found_at: initial.then_some(subject.bbox),
                     missing: true,
+                    attributes: self.stages.states(subject.track, &subject.label, true, tracker.time()),
                 });
             }
         }

@@ -7,7 +7,9 @@ use crate::config::CameraConfig;
 use crate::infer::task::Query;
 use crate::prepare::{Plan, Region};
 use crate::schedule::Urgency;
-use crate::types::{Concealment, Counts, DetectionMessage, EventKind, Frame, Name, Object, StreamTime, Subject, Utc};
+use crate::types::{
+    Attributes, Concealment, Counts, DetectionMessage, EventKind, Frame, Name, Object, StreamTime, Subject, Utc,
+};
 
 pub enum Effect {
     /// The caller owes one `Answered` or `Dropped` for it.
@@ -53,6 +55,10 @@ pub struct Occurrence {
     pub time: Utc,
     pub stream_time: StreamTime,
     pub speed_kmh: Option<f64>,
+    pub attributes: Attributes,
+    pub identity: Option<u64>,
+    pub changed: Vec<Name>,
+    pub unchecked: Vec<Name>,
     pub direction_name: Option<Name>,
     pub count_since: Option<Utc>,
 }

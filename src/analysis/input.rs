@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{BestView, ModelTraits};
+use super::{BestView, IdentityNote, ModelTraits, StageTraits};
 use crate::config::CameraConfig;
 use crate::infer::task::Findings;
 use crate::ingest::Facts;
-use crate::schedule::{DropReason, ModelId, Role};
+use crate::schedule::{DropReason, ModelId};
+use crate::track::Identified;
 use crate::types::{Counts, EndReason, Frame, Name, Utc};
 
 /// What a step may need from outside.
@@ -17,6 +18,8 @@ pub struct Context<'a> {
     pub utc: Utc,
     /// Gives out an id that no track of any camera has had.
     pub next_track: &'a dyn Fn() -> u64,
+    /// Tells the galleries of all cameras. A view of a track is answered with its identity.
+    pub identify: &'a dyn Fn(IdentityNote) -> Option<Identified>,
 }
 
 pub enum Input<'a> {
@@ -30,6 +33,9 @@ pub enum Input<'a> {
     Place(Placement),
     /// The candidate model to compare with, if any.
     Shadow(Option<Arc<ModelTraits>>),
+    Stages(Vec<Arc<StageTraits>>),
+    /// The alert of this name and time turned out to be false.
+    Withdrawn(Name, Utc),
     Frame(Frame, &'a Facts),
     /// A frame that was passed over in sleep. It is late by design, and has no deadline.
     Overdue(Frame, &'a Facts),
@@ -73,16 +79,10 @@ pub enum Purpose {
         slot: u64,
     },
     Shadow(ModelId),
-}
-
-impl Purpose {
-    /// Which of the camera's models does the work.
-    pub fn role(self) -> Role {
-        match self {
-            Self::Detect { .. } => Role::Detector,
-            Self::Shadow(_) => Role::Shadow,
-        }
-    }
+    Stage {
+        model: ModelId,
+        question: u64,
+    },
 }
 
 /// What routing has decided for a camera.

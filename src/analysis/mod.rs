@@ -15,6 +15,7 @@ mod privacy;
 mod results;
 mod shadow;
 mod speeds;
+mod stages;
 mod status;
 mod step;
 #[cfg(test)]
@@ -27,5 +28,6 @@ pub use input::{Context, Input, Outage, Placement, Purpose};
 pub use merge::Rejected;
 pub use model::ModelTraits;
 pub use shadow::ShadowStatus;
+pub use stages::{IdentityNote, StageCounts, StageTraits, labels_given};
 pub use status::{CameraState, CameraStatus};
 pub use step::{Analysis, Pacing};

@@ -7,6 +7,7 @@ use super::best_view::ViewChooser;
 use super::merge::{Merged, merge};
 use super::privacy::Privacy;
 use super::speeds::Speeds;
+use super::stages::Stages;
 use super::tracking::{TrackEvent, Tracking};
 use super::{AlertView, AlertedFrame, Context, Effect, FrameResult, ModelTraits, Occurrence};
 use crate::config::CameraConfig;
@@ -14,7 +15,9 @@ use crate::infer::task::Findings;
 use crate::prepare::{Plan, Region};
 use crate::rules::Trigger;
 use crate::track::Track;
-use crate::types::{BBox, Counts, DetectionMessage, EndReason, EventKind, Examined, Frame, Name, SCHEMA, Utc};
+use crate::types::{
+    Attributes, BBox, Counts, DetectionMessage, EndReason, EventKind, Examined, Frame, Name, Object, SCHEMA, Utc,
+};
 
 /// A sampled frame and what was planned for it.
 pub(super) struct PlannedFrame {
@@ -44,6 +47,7 @@ pub(super) struct Results {
     pub tracking: Tracking,
     pub views: ViewChooser,
     pub alerts: Alerts,
+    pub stages: Stages,
     speeds: Speeds,
     privacy: Privacy,
     /// The settings that events are described by.
@@ -95,6 +99,7 @@ impl Results {
         self.tracking.tracker.begin_stream();
         self.alerts.end_stream();
         self.report_changes(changes, time, effects);
+        self.stages.end_stream(self.tracking.tracker.time());
     }
 
     /// Appends the frame's events and counts to `effects`, and returns its report, which is to follow them.
@@ -117,19 +122,22 @@ impl Results {
         let looked_for = |track: &Track, expected: BBox| plan.covers(expected, track.scale(), picture.size);
         self.tracking.tracker.let_coast(&plan.coasting);
         self.tracking.rules.reset_totals(frame.time, &config.timezone);
-        let changes = self.tracking.update(&picture, now, &merged.kept, looked_for, config, context.next_track);
+        let mut changes = self.tracking.update(&picture, now, &merged.kept, looked_for, config, context.next_track);
+        self.add_stage_news(&mut changes);
         if let Some(ground) = &config.ground {
             self.speeds.observe(&self.tracking.tracker, ground);
         }
         let concealment = self.privacy.concealment(&self.tracking.tracker, &plan, &merged.rejected, config);
-        let (tracking, speeds) = (&self.tracking, &self.speeds);
-        let seen = TrackedFrame { frame: &frame, concealment: &concealment, tracking, speeds, changes: &changes };
+        let (tracking, speeds, stages) = (&self.tracking, &self.speeds, &self.stages);
+        let seen =
+            TrackedFrame { frame: &frame, concealment: &concealment, tracking, speeds, stages, changes: &changes };
         let alerts = self.alerts.observe(&seen, config);
         self.report_with_alerts(changes, alerts, frame.time, effects);
         let mut objects = self.tracking.tracker.objects();
         for object in &mut objects {
             object.speed_kmh = object.track.and_then(|track| self.speeds.of(track));
         }
+        self.stages.describe_all(&mut objects);
         let has_news = plan.examined != Examined::None || objects.iter().any(|object| object.predicted);
         let newsworthy = if objects.is_empty() { self.occupied } else { has_news };
         if newsworthy {
@@ -164,6 +172,22 @@ impl Results {
         }
     }
 
+    /// Adds an update for each track that a stage has something new to say about, unless it has one anyway.
+    fn add_stage_news(&mut self, changes: &mut Vec<TrackEvent>) {
+        let tracker = &self.tracking.tracker;
+        for track in tracker.tracks() {
+            let Some(id) = track.id().filter(|&id| self.stages.has_news(id, tracker.time())) else { continue };
+            let has_update = changes.iter().any(|it| it.kind == EventKind::ObjectUpdate && it.subject.track == id);
+            if let Some(subject) = track.subject(tracker.picture()).filter(|_| !has_update) {
+                changes.push(TrackEvent {
+                    kind: EventKind::ObjectUpdate,
+                    subject,
+                    initial: self.tracking.is_initial(id),
+                });
+            }
+        }
+    }
+
     /// An event about the camera itself.
     pub fn camera_event(&self, kind: EventKind, time: Utc) -> Effect {
         Effect::Event(self.occurrence(kind, time))
@@ -186,18 +210,40 @@ impl Results {
             time,
             stream_time,
             speed_kmh: None,
+            attributes: Attributes::new(),
+            identity: None,
+            changed: Vec::new(),
+            unchecked: Vec::new(),
             direction_name,
             count_since,
         }
     }
 
     fn describe(&mut self, TrackEvent { kind, subject, initial }: TrackEvent, time: Utc) -> Occurrence {
-        let speed_kmh = self.speeds.of(subject.track);
-        if let EventKind::ObjectEnd { .. } = kind {
-            self.views.track_ended(subject.track);
-            self.speeds.track_ended(subject.track);
+        let (track, is_end) = (subject.track, matches!(kind, EventKind::ObjectEnd { .. }));
+        let speed_kmh = self.speeds.of(track);
+        let changed = if kind == EventKind::ObjectUpdate { self.stages.take_news(track) } else { Vec::new() };
+        if is_end {
+            self.stages.conclude(track);
         }
-        Occurrence { subject: Some(subject), initial, speed_kmh, ..self.occurrence(kind, time) }
+        let mut object =
+            [Object { track: Some(track), ..Object::new(subject.label.clone(), subject.score, subject.bbox) }];
+        self.stages.describe_all(&mut object);
+        let [Object { attributes, identity, .. }] = object;
+        if is_end {
+            self.views.track_ended(track);
+            self.speeds.track_ended(track);
+            self.stages.track_ended(track, self.tracking.tracker.time());
+        }
+        Occurrence {
+            subject: Some(subject),
+            initial,
+            speed_kmh,
+            attributes,
+            identity,
+            changed,
+            ..self.occurrence(kind, time)
+        }
     }
 
     fn report_changes(&mut self, changes: Vec<TrackEvent>, time: Utc, effects: &mut Vec<Effect>) {
@@ -213,10 +259,10 @@ impl Results {
         effects: &mut Vec<Effect>,
     ) {
         let mut raised = Vec::new();
-        for (Trigger { kind, objects }, view) in alerts {
+        for (Trigger { kind, objects, unchecked }, view) in alerts {
             let event =
                 TrackEvent { kind, subject: objects[0].subject.clone(), initial: objects[0].found_at.is_some() };
-            raised.push((self.describe(event, time), view));
+            raised.push((Occurrence { unchecked, ..self.describe(event, time) }, view));
         }
         let events: Vec<_> = changes.into_iter().map(|change| self.describe(change, time)).collect();
         if raised.is_empty() {

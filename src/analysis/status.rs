@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{FrameResult, ShadowStatus};
+use super::{FrameResult, ShadowStatus, StageCounts};
 use crate::ingest::Facts;
 use crate::prepare::{GateStatus, Mode};
 use crate::schedule::DropReason;
@@ -70,6 +70,7 @@ pub struct CameraStatus {
     pub tracking: Histogram,
     pub counts: Counts,
     pub shadow: Option<ShadowStatus>,
+    pub stages: BTreeMap<Name, StageCounts>,
 }
 
 impl CameraStatus {

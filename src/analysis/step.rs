@@ -8,7 +8,10 @@ use super::comparison::TwoLooks;
 use super::frame_order::{FrameOrder, Outcome};
 use super::results::{PlannedFrame, Results};
 use super::shadow::Shadow;
-use super::{CameraState, CameraStatus, Context, Effect, Input, ModelTraits, Outage, Placement, Purpose, Work};
+use super::stages::StageLoad;
+use super::{
+    CameraState, CameraStatus, Context, Effect, FrameResult, Input, ModelTraits, Outage, Placement, Purpose, Work,
+};
 use crate::config::CameraConfig;
 use crate::infer::task::{Findings, Query};
 use crate::ingest::Facts;
@@ -52,6 +55,9 @@ pub struct Analysis {
     gate: Gate,
     order: FrameOrder,
     results: Results,
+    /// The report of a file's frame, while its stages have yet to answer.
+    unreported: Option<FrameResult>,
+    tier_load: f64,
     recorded_at: Option<Utc>,
     /// As the source last said. `status` follows when the frames before have finished.
     connected: Option<bool>,
@@ -79,6 +85,8 @@ impl Analysis {
             gate: Gate::new(config.gate_settings(config.gate), ordinal),
             order: FrameOrder::default(),
             results: Results::new(&config),
+            unreported: None,
+            tier_load: 0.0,
             recorded_at: None,
             connected: None,
             frame_in_hand: false,
@@ -102,6 +110,8 @@ impl Analysis {
                 }
             }
             Input::Shadow(model) => self.set_shadow(model),
+            Input::Stages(stages) => self.results.stages.configure(stages, self.results.tracking.tracker.time()),
+            Input::Withdrawn(alert, time) => self.results.alerts.withdraw(&alert, time),
             Input::Frame(frame, facts) => self.admit(frame, facts, false, context, effects),
             Input::Overdue(frame, facts) => self.admit(frame, facts, true, context, effects),
             Input::Asleep(asleep) => self.status.set_asleep(asleep),
@@ -121,14 +131,30 @@ impl Analysis {
                     shadow.dropped();
                 }
             }
-            Input::Abandon => self.order.abandon(),
+            Input::Answered { purpose: Purpose::Stage { question, .. }, findings, .. } => {
+                self.results.stages.answered(question, findings, context);
+            }
+            Input::Dropped { purpose: Purpose::Stage { question, .. }, reason } => {
+                self.results.stages.dropped(Some(question), reason);
+            }
+            Input::Abandon => {
+                self.order.abandon();
+                self.results.stages.dropped(None, DropReason::Late);
+            }
             Input::Offline(outage) => self.go_offline(outage),
             Input::ViewsRefused(views) => views.iter().for_each(|view| self.results.views.refused(view)),
             Input::Recover => self.recover(),
         }
-        while let Some(outcome) = self.order.pop(context.now) {
+        if let Some(mut result) = self.unreported.take_if(|_| !self.results.stages.is_waiting()) {
+            self.results.stages.describe_all(&mut result.message.objects);
+            effects.push(Effect::Report(Box::new(result)));
+        }
+        while self.unreported.is_none()
+            && let Some(outcome) = self.order.pop(context.now)
+        {
             self.conclude(outcome, context, effects);
         }
+        self.results.stages.tell_departures(context);
     }
 
     pub fn config(&self) -> &Arc<CameraConfig> {
@@ -142,7 +168,7 @@ impl Analysis {
 
     /// Whether every frame so far has its outcome.
     pub fn is_settled(&self) -> bool {
-        self.order.is_empty()
+        self.order.is_empty() && self.unreported.is_none()
     }
 
     /// How many frames wait for a result, their own or an earlier one.
@@ -182,6 +208,7 @@ impl Analysis {
             admitted_fps: self.config.fps * self.throttle.admitted,
             model: self.serving.as_ref().map(|serving| serving.model.name.clone()),
             shadow: self.shadow.as_ref().map(|shadow| shadow.status.clone()),
+            stages: self.results.stages.counts(),
             counts: self.results.counts(),
             ..self.status.clone()
         }
@@ -209,6 +236,7 @@ impl Analysis {
             }
         }
         self.throttle.admitted = admitted;
+        self.tier_load = tier_load;
         let shrinks = should_shrink(self.status.thrifty, tier_load, self.activity.node_is_short(now));
         self.status.thrifty = self.mode == Mode::Regions && shrinks;
         self.gate.set_thrifty(self.status.thrifty);
@@ -336,6 +364,7 @@ impl Analysis {
                 let of_trial = findings.split_off(planned.plan.regions.len().min(findings.len()));
                 self.audit(&planned, &findings, of_trial);
                 let deadline = (!planned.is_overdue).then_some(self.config.deadline.0);
+                let is_still = planned.is_still;
                 let result = self.results.track(&self.name, planned, findings, context, effects);
                 self.frame_in_hand = false;
                 self.status.count_result(&result, deadline, context.now);
@@ -346,7 +375,12 @@ impl Analysis {
                         |shadow: &mut Shadow| shadow.offer(&result.frame, &result.message.objects, &self.config);
                     effects.extend(self.shadow.as_mut().and_then(offer).map(Effect::Examine));
                 }
-                effects.push(Effect::Report(Box::new(result)));
+                self.results.stages.ask(&result, is_still, self.stage_load(context.now), context, effects);
+                if self.pacing == Pacing::Lossless && self.results.stages.is_waiting() {
+                    self.unreported = Some(result);
+                } else {
+                    effects.push(Effect::Report(Box::new(result)));
+                }
             }
             Outcome::Dropped(reason, plan) => {
                 self.status.count_drop(reason);
@@ -370,6 +404,13 @@ impl Analysis {
                 self.results.end_tracks(tracks, context.utc, effects);
                 self.announce(CameraState::Offline, EventKind::CameraOffline { reason }, context, effects);
             }
+        }
+    }
+
+    fn stage_load(&self, now: Instant) -> StageLoad {
+        match self.pacing {
+            Pacing::Lossless => StageLoad::Unlimited,
+            Pacing::Live => StageLoad::beside(self.tier_load, self.activity.node_is_short(now)),
         }
     }
 

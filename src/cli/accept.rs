@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use crate::accept::{self, AcceptOptions};
 use crate::cli::output;
 use crate::infer::{Precision, Request};
-use crate::model::{self, Device};
+use crate::model::{self, Device, ModelFile};
 use crate::table::counted;
 
 #[derive(clap::Args)]
@@ -20,6 +20,14 @@ pub struct AcceptArgs {
     /// A registry name or the path of an ONNX file
     #[arg(long)]
     model: Option<String>,
+    /// Try this stage's model, with its keys from --config
+    #[cfg(feature = "video")]
+    #[arg(long, value_name = "NAME", requires = "config", conflicts_with = "model")]
+    stage: Option<String>,
+    /// The config file that has the stage
+    #[cfg(feature = "video")]
+    #[arg(short, long, value_name = "FILE", requires = "stage")]
+    config: Option<PathBuf>,
     /// Try this device only
     #[arg(long, ignore_case = true, default_value = "auto")]
     device: Device,
@@ -53,6 +61,17 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
     seconds.map(Duration::from_secs_f64).ok_or("give a number from 0.1 to 600")
 }
 
+fn model_file(args: &AcceptArgs) -> Result<ModelFile> {
+    #[cfg(feature = "video")]
+    if let Some((name, path)) = args.stage.as_ref().zip(args.config.as_ref()) {
+        let config = crate::config::Config::load(path, &Default::default())?;
+        let stage = config.stages.iter().find(|(own, _)| crate::types::same_label(own, name));
+        let (_, stage) = stage.ok_or_else(|| anyhow::anyhow!("{} has no [stages.{name}]", path.display()))?;
+        return stage.model_file(&config.models);
+    }
+    model::resolve(args.model.as_deref(), &BTreeMap::new())
+}
+
 pub fn run(args: AcceptArgs) -> Result<()> {
     let pictures = accept::read_pictures(&args.pictures)?;
     let cores = crate::resources::allowed_cores().min(num_cpus::get_physical());
@@ -61,7 +80,7 @@ pub fn run(args: AcceptArgs) -> Result<()> {
         precision: args.precision,
         threads: args.threads.map_or(cores, usize::from),
         size: args.size,
-        ..Request::new(model::resolve(args.model.as_deref(), &BTreeMap::new())?)
+        ..Request::new(model_file(&args)?)
     };
     let report = accept::run(&AcceptOptions {
         request,

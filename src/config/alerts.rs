@@ -37,6 +37,7 @@ fn lacking_key(alert: &AlertSettings, camera: &CameraConfig) -> Option<&'static 
         ("direction", line.zip(alert.direction.as_ref()).is_some_and(|(it, word)| it.direction_called(word).is_none())),
         ("labels", alert.labels.as_ref().is_some_and(|labels| !labels.iter().any(is_seen))),
         ("faster_than", alert.faster_than.is_some() && camera.ground.is_none()),
+        ("attributes", alert.attributes.keys().any(|stage| !camera.stages.contains(stage))),
     ];
     lacks.into_iter().find(|(_, is_lacking)| *is_lacking).map(|(key, _)| key)
 }
@@ -68,6 +69,7 @@ fn fix(key: &str, alert: &AlertSettings, cameras: &[(&Name, &CameraConfig)]) -> 
             choose(key, alert.direction.as_deref().unwrap_or_default(), known)
         }
         "labels" => "none of these labels; add one to the `labels` of the camera, and of its zone or line".into(),
+        "attributes" => "not every stage of these; add them to its `stages`".into(),
         _ => "no `ground`, and so no speed; give it four ground points".into(),
     }
 }
@@ -75,6 +77,17 @@ fn fix(key: &str, alert: &AlertSettings, cameras: &[(&Name, &CameraConfig)]) -> 
 impl Checker<'_> {
     pub fn alert(&mut self, alert: &AlertSettings, config: &Config) {
         self.alert_keys(alert);
+        self.attributes_of_alert(alert, config);
+        let lacks_llm = config.llm.is_none() && !self.findings.covers(&KeyPath::default().key("llm"));
+        for (key, question) in [("verify", &alert.verify), ("describe", &alert.describe)] {
+            match question {
+                Some(question) if question.is_empty() => self.refuse(key, "is empty; write a question, or remove it"),
+                Some(_) if lacks_llm => {
+                    self.refuse(key, "needs a language model; add [llm] with its `url` and `model`")
+                }
+                _ => {}
+            }
+        }
         // A key, camera or shape that was refused is missing now, and would be reported a second time.
         if self.findings.covers(&self.path) || self.findings.covers(&KeyPath::default().key("cameras")) {
             return;
@@ -158,11 +171,11 @@ impl Config {
         }
     }
 
-    /// About alerts that are valid, but may not do what their owner hopes.
+    /// About alerts and stages that are valid, but may not do what their owner hopes.
     pub(crate) fn alert_warnings(&self) -> Vec<String> {
         let streams = self.mqtt.iter().map(|mqtt| &mqtt.send).chain(self.webhooks.iter().map(|webhook| &webhook.send));
         let is_withheld = streams.clone().next().is_some() && !streams.flatten().any(|it| *it == Stream::Alerts);
-        let mut warnings = Vec::new();
+        let mut warnings = self.stage_warnings();
         if is_withheld && !self.alerts.is_empty() {
             warnings.push("no sink sends the alerts; add \"alerts\" to `send` in [mqtt] or [[webhooks]]".into());
         }

@@ -50,6 +50,8 @@ pub struct CameraConfig {
     pub shadow: Option<String>,
     /// The share of examined frames that the candidate sees.
     pub shadow_share: f64,
+    /// The names of the second models that are asked about its objects.
+    pub stages: Vec<Name>,
     /// Frames analysed per second of stream time.
     pub fps: f64,
     /// The long side of a whole-frame scan, in pixels.
@@ -125,6 +127,7 @@ impl Default for CameraConfig {
             model: None,
             shadow: None,
             shadow_share: 0.1,
+            stages: Vec::new(),
             fps: 5.0,
             size: 640,
             labels: None,

@@ -70,6 +70,7 @@ impl Checker<'_> {
         if camera.labels.as_ref().is_some_and(Vec::is_empty) {
             self.refuse("labels", "an empty list would find nothing; leave the key out to get all labels");
         }
+        self.stages_of_camera(camera, config);
         self.rules(camera, known.as_deref());
     }
 
@@ -205,6 +206,14 @@ pub(super) fn config(config: &Config, findings: &mut FoundProblems) {
     for (name, settings) in &config.models {
         root.below("models").below(name).refuse_all(settings.problems());
     }
+    for (name, stage) in &config.stages {
+        root.below("stages").name(name, name);
+        root.below("stages").below(name).model("model", Some(&stage.model), config);
+        root.below("stages").below(name).stage(stage);
+    }
+    if let Some(llm) = &config.llm {
+        root.below("llm").llm(llm);
+    }
     cameras(config, &mut root);
     for (name, alert) in &config.alerts {
         root.below("alerts").name(name, name);
@@ -221,6 +230,7 @@ fn cameras(config: &Config, root: &mut Checker) {
         &CameraConfig {
             labels: None,
             blur: Vec::new(),
+            stages: Vec::new(),
             filters: Default::default(),
             zones: Default::default(),
             lines: Default::default(),

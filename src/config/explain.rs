@@ -15,6 +15,10 @@ pub(super) fn explain(message: &str, keys: &[String], is_list: bool) -> String {
         [key] if is_misshapen && key == "clip" => {
             "must be a table, such as { before = \"5s\", after = \"10s\" }".into()
         }
+        [key] if is_misshapen && matches!(key.as_str(), "mean" | "deviation" | "std") => {
+            "must be three numbers, one for each channel, such as [0.485, 0.456, 0.406]".into()
+        }
+        [key] if is_misshapen && key == "attributes" => "must be a table, such as { helmet = \"no\" }".into(),
         [key] if is_misshapen && key.ends_with("_masks") => {
             "must be a list of polygons, such as [[[0, 0], [1, 0], [1, 0.3]]], with three brackets".into()
         }

@@ -14,7 +14,7 @@ use super::text::{self, Parsed};
 use super::{CameraConfig, Config, NodeConfig, Overrides, check};
 use crate::model;
 
-const SECTIONS: [&str; 12] = [
+const SECTIONS: [&str; 14] = [
     "node",
     "mqtt",
     "webhooks",
@@ -24,12 +24,14 @@ const SECTIONS: [&str; 12] = [
     "snapshots",
     "tiers",
     "models",
+    "stages",
+    "llm",
     "defaults",
     "cameras",
     "alerts",
 ];
-const MOST_ENTRIES: [(&str, usize); 5] =
-    [("cameras", 20_000), ("webhooks", 64), ("tiers", 16), ("models", 256), ("alerts", 256)];
+const MOST_ENTRIES: [(&str, usize); 6] =
+    [("cameras", 20_000), ("webhooks", 64), ("tiers", 16), ("models", 256), ("stages", 32), ("alerts", 256)];
 /// Every camera gets its own copy of the defaults, so a small file could fill the memory.
 const MOST_INHERITED_BYTES: usize = 32 << 20;
 
@@ -114,6 +116,7 @@ impl Config {
 
     /// Labels and models' names mean the same in any letter case.
     pub(super) fn unify_spelling(&mut self) {
+        self.unify_stage_names();
         for camera in self.cameras.values_mut().chain([&mut self.defaults]) {
             let of_zones = camera.zones.values_mut().map(|zone| &mut zone.labels);
             let of_lines = camera.lines.values_mut().map(|line| &mut line.labels);
@@ -128,6 +131,7 @@ impl Config {
         let cameras = self.cameras.values_mut().chain([&mut self.defaults]);
         let of_cameras = cameras.flat_map(|camera| [&mut camera.model, &mut camera.shadow]);
         let names = of_cameras.chain(self.tiers.iter_mut().map(|tier| &mut tier.model)).flatten();
+        let names = names.chain(self.stages.values_mut().map(|stage| &mut stage.model));
         for name in names.filter(|name| !self.models.contains_key(*name)) {
             let own = self.models.keys().find(|own| own.eq_ignore_ascii_case(name));
             if let Some(known) = own.or_else(|| Some(&model::manifest(name)?.name)) {
@@ -199,6 +203,8 @@ impl SectionReader<'_> {
             snapshots: self.table(root, "snapshots").unwrap_or_default(),
             tiers: self.list(root, "tiers"),
             models: self.named(root, "models"),
+            stages: self.named(root, "stages").into_iter().map(|(name, stage)| (name.into(), stage)).collect(),
+            llm: self.table(root, "llm"),
             defaults: self.table(root, "defaults").unwrap_or_default(),
             ..Config::default()
         };

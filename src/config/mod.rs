@@ -6,12 +6,15 @@ mod check;
 mod checker;
 mod edit;
 mod explain;
+mod llm;
 mod load;
 mod overrides;
 mod problem;
 mod root;
 mod section;
 mod shard;
+mod stage;
+mod stage_checks;
 mod text;
 mod tier;
 mod watch;
@@ -19,10 +22,12 @@ mod watch;
 pub use camera::CameraConfig;
 #[doc(hidden)]
 pub use edit::{CameraShapes, ConfigFile, EditError};
+pub(crate) use llm::LlmSettings;
 pub use overrides::Overrides;
 pub use problem::{ConfigError, Problem};
 pub use root::{Config, HttpConfig, NodeConfig, SnapshotConfig};
 pub use shard::Shard;
+pub(crate) use stage::StageSettings;
 pub use tier::TierConfig;
 pub(crate) use watch::Watched;
 

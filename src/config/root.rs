@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::problem::{self, ConfigError};
-use super::{CameraConfig, Shard, TierConfig};
+use super::{CameraConfig, LlmSettings, Shard, StageSettings, TierConfig};
 use crate::deliver::{self, MqttSettings, OutboxSettings, Stream, WebhookSettings};
 use crate::model::ModelSettings;
 use crate::rules::AlertSettings;
@@ -40,6 +40,10 @@ pub struct Config {
     pub tiers: Vec<TierConfig>,
     #[serde(default)]
     pub models: BTreeMap<String, ModelSettings>,
+    /// Second models, which cameras name in their `stages`.
+    #[serde(default)]
+    pub(crate) stages: BTreeMap<Name, StageSettings>,
+    pub(crate) llm: Option<LlmSettings>,
     /// Any camera key. A camera's own value wins.
     #[serde(default)]
     pub defaults: CameraConfig,

@@ -13,10 +13,10 @@ use super::text;
 const LONGEST_TEXT: usize = 64 << 10;
 const MOST_SHAPES: usize = 64;
 const SHAPE_KEYS: [&str; 5] = ["zones", "lines", "motion_masks", "object_masks", "privacy_masks"];
-const SECRET_KEYS: [&str; 3] = ["password", "secret", "token"];
-const SECRET_FILE_KEYS: [&str; 3] = ["password_file", "secret_file", "token_file"];
+const SECRET_KEYS: [&str; 4] = ["password", "secret", "token", "api_key"];
+const SECRET_FILE_KEYS: [&str; 4] = ["password_file", "secret_file", "token_file", "api_key_file"];
 /// Keys whose values mean the same in any letter case.
-const WORD_KEYS: [&str; 12] = [
+const WORD_KEYS: [&str; 14] = [
     "gate",
     "device",
     "devices",
@@ -29,6 +29,8 @@ const WORD_KEYS: [&str; 12] = [
     "reset",
     "days",
     "picture",
+    "task",
+    "channels",
 ];
 
 pub(super) struct SectionReader<'a> {
@@ -112,15 +114,17 @@ impl SectionReader<'_> {
     /// Expands variables, trims stray spaces and anchors paths. Returns whether the value is usable.
     fn tidy(&mut self, value: &mut Value, key: &str, path: &KeyPath) -> bool {
         match value {
-            // A header may be named like a key.
-            Value::Object(table) if key == "headers" => {
+            // A header or a stage may be named like a key.
+            Value::Object(table) if key == "headers" || key == "attributes" => {
                 table.retain(|name, value| self.tidy(value, "", &path.key(name)))
             }
             Value::Object(table) => {
                 if key == "filters" {
                     self.lower_keys(table, path);
                 }
-                table.retain(|key, value| self.tidy(value, key, &path.key(key)));
+                // A language model's name, such as `Qwen/Qwen3-VL`, is no path.
+                let is_plain = |key: &str| *path == KeyPath::default().key("llm") && matches!(key, "model" | "url");
+                table.retain(|key, value| self.tidy(value, if is_plain(key) { "" } else { key }, &path.key(key)));
             }
             Value::Array(items) => return items.iter_mut().all(|item| self.tidy(item, key, path)),
             Value::String(typed) => match expand(typed, self.variable) {

@@ -8,8 +8,8 @@ use tokio::runtime::Handle;
 
 use super::delivery::{Delivery, GOODBYE, LAST_COMMIT};
 use super::destinations::Destinations;
+use super::outbox::HISTORY;
 use super::outbox::{Outbox, OutboxSetup, Recipient};
-use super::recipients::HISTORY;
 use super::settings::{Settings, Stream};
 use super::sink::{SinkPlan, stop_sinks};
 use super::stdout::Stdout;

@@ -11,8 +11,8 @@ use tokio::runtime::Handle;
 use super::destinations::Destinations;
 use super::json::to_json;
 use super::mqtt::{Key, OFFLINE, ONLINE, Retained};
+use super::outbox::HISTORY;
 use super::outbox::{Feed, Handling, LineKey, Outbox, PushedEvent};
-use super::recipients::HISTORY;
 use super::settings::Stream;
 use super::sink::{Sink, SinkPlan, stop_sinks};
 use super::status::DeliveryStatus;
@@ -107,8 +107,9 @@ impl Delivery {
         let destinations = self.destinations.read();
         let mut pushed = Vec::new();
         for mut event in events {
-            let stream = if matches!(event.kind, EventKind::Alert { .. }) { Stream::Alerts } else { Stream::Events };
-            if let Some(stdout) = destinations.stdout_for(stream) {
+            let is_about_alert = matches!(event.kind, EventKind::Alert { .. } | EventKind::AlertDescribed { .. });
+            let stream = if is_about_alert { Stream::Alerts } else { Stream::Events };
+            if let Some(stdout) = destinations.stdout_for(stream).filter(|_| !event.held_back) {
                 let picture = event.picture_base64.take();
                 stdout.print(&to_json(&event));
                 event.picture_base64 = picture;

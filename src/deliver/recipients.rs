@@ -5,8 +5,6 @@ use sha2::{Digest, Sha256};
 use super::outbox::Recipient;
 use super::settings::WebhookSettings;
 
-pub const HISTORY: &str = "history";
-
 /// A unique name and outbox key for each webhook. Neither shows the path or the query, where services put tokens.
 pub fn webhook_recipients(webhooks: &[WebhookSettings]) -> Vec<Recipient> {
     let address = |webhook: &WebhookSettings| {

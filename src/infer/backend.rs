@@ -3,22 +3,18 @@
 use anyhow::{Context, Result, bail, ensure};
 
 use super::builder::{BuildOptions, Setup, VariantBuilder};
-use super::check::{Comparing, Probe, variation};
 use super::choose::{choose, one_line};
 use super::runtime::Runtime;
 use super::session::Variant;
 use super::{Info, InputShape, Precision, Request, Session};
 use crate::model::graph::naming_advice;
-use crate::model::{Device, ModelTask, UNUSED_LABEL};
+use crate::model::{Device, UNUSED_LABEL};
 use crate::resources::release_memory;
 use crate::table::counted;
 use crate::types::{Name, Size};
 
 /// In the order in which `auto` tries them.
 const DEVICES: [Device; 5] = [Device::Tensorrt, Device::Cuda, Device::Npu, Device::IntelGpu, Device::Cpu];
-
-/// The least share of a vector that differs between pictures.
-const LEAST_VARIATION: f32 = 0.02;
 
 /// `labels` does not fit the model, which for a model's file shows only once that is read.
 #[derive(Debug, thiserror::Error)]
@@ -176,17 +172,6 @@ impl Backend {
         self.variant.program.specialise(canvas)?;
         release_memory();
         Ok(())
-    }
-
-    /// Whether a classifier or an embedding model gives nearly one answer for all pictures, as wrong scaling makes it.
-    pub fn ignores_pictures(&self) -> Result<bool> {
-        let Some(size) = self.info.input.fixed.filter(|_| !self.info.task.finds_boxes()) else { return Ok(false) };
-        let vectors = Probe::new(size, Comparing::Vectors(self.info.task)).vectors(&mut self.session()?)?;
-        let scale =
-            |value: f32| if self.info.task == ModelTask::Classify { value.max(f32::MIN_POSITIVE).ln() } else { value };
-        let spread = variation(&vectors, scale).iter().map(|value| value * value).sum::<f32>();
-        let whole = vectors.iter().flatten().map(|&value| scale(value).powi(2)).sum::<f32>();
-        Ok(spread <= LEAST_VARIATION.powi(2) * whole)
     }
 
     pub fn session(&self) -> Result<Session> {

@@ -19,6 +19,8 @@ pub struct Inspection {
     pub outputs: Vec<Port>,
     pub layout: Layout,
     pub labels: Vec<Name>,
+    /// What the file does not say, and the keys that would.
+    pub assumptions: Vec<&'static str>,
     /// The file is quantised, and is turned back into floats before anything else.
     pub quantised: bool,
     /// Whether it can be cut at its head, and so take any size and be quantised.
@@ -50,6 +52,7 @@ pub fn inspect(model: &ModelFile) -> Result<Inspection> {
         inputs: onnx.model.graph.real_inputs().into_iter().map(Port::from).collect(),
         outputs: description.outputs,
         layout: description.layout,
+        assumptions: description.assumptions.into_iter().chain(naming_advice(&description.labels)).collect(),
         labels: description.labels,
         quantised: onnx.was_quantised,
         cuttable: cut.is_ok(),
@@ -100,7 +103,9 @@ impl fmt::Display for Inspection {
             Some(LoadOutcome::Fails { error }) => writeln!(f, "here     {error}")?,
             None => {}
         }
-        write!(f, "labels   {}: {}", self.labels.len(), self.labels.join(", "))?;
-        naming_advice(&self.labels).map_or(Ok(()), |advice| write!(f, "\n         {advice}"))
+        if !self.labels.is_empty() {
+            writeln!(f, "labels   {}: {}", self.labels.len(), self.labels.join(", "))?;
+        }
+        self.assumptions.iter().try_for_each(|assumption| writeln!(f, "note     {assumption}"))
     }
 }

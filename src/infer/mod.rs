@@ -10,6 +10,7 @@ mod cut_check;
 mod float_layers;
 mod inspect;
 mod runtime;
+mod scaling_check;
 mod session;
 mod settings;
 pub mod task;
@@ -22,6 +23,7 @@ pub use runtime::{
     Board, Flavour, RuntimeReport, disable_telemetry, gpu_fix, gpu_present, gpus, offers, processor, runtimes,
     tensorrt_version,
 };
+pub use scaling_check::ignores_pictures;
 pub use session::Session;
 pub use settings::{Info, InputShape, PADDING, Precision, Request};
 pub use task::boxes::nms;

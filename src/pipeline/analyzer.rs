@@ -8,6 +8,7 @@ use anyhow::{Context, bail};
 
 use super::camera::CameraCommons;
 use super::deployment::Deployment;
+use super::identities::Identities;
 use super::pool::FinishingPool;
 use super::tier_list::{as_listed, has_accelerator};
 use super::{Camera, CameraListener, Output, Route};
@@ -15,7 +16,7 @@ use crate::analysis::{Input, Outage, Pacing};
 use crate::config::{CameraConfig, Config, Sleep, TierConfig};
 use crate::infer::Info;
 use crate::ingest::{Player, Source, Stop};
-use crate::model::ModelTask;
+use crate::model::{Device, ModelTask};
 use crate::types::{EndReason, Name, Utc};
 
 /// For a file's last frame. Only a hung detector takes this long.
@@ -25,6 +26,7 @@ const LAST_FRAME_LIMIT: Duration = Duration::from_secs(3600);
 pub struct LosslessRun {
     deployment: Deployment,
     pool: FinishingPool,
+    identities: Arc<Identities>,
 }
 
 impl LosslessRun {
@@ -38,7 +40,8 @@ impl LosslessRun {
         let tiers = as_listed(std::slice::from_ref(tier), has_accelerator);
         let deployment = Deployment::load(&config, &tiers, &Deployment::default())?;
         deployment.activate();
-        Ok(Self { deployment, pool: FinishingPool::start(tiers[0].workers())? })
+        let identities = Arc::new(Identities::new(Pacing::Lossless));
+        Ok(Self { deployment, pool: FinishingPool::start(tiers[0].workers())?, identities })
     }
 
     pub fn route(&self, camera: &CameraConfig) -> anyhow::Result<&Route> {
@@ -47,11 +50,19 @@ impl LosslessRun {
 
     /// Its track ids begin at 1.
     pub fn camera(&self, name: Name, config: &CameraConfig, output: Arc<dyn Output>) -> anyhow::Result<Arc<Camera>> {
-        let commons =
-            CameraCommons { output, pool: self.pool.clone(), last_track: Arc::default(), pacing: Pacing::Lossless };
+        let (pool, identities) = (self.pool.clone(), self.identities.clone());
+        identities.begin_file();
+        let commons = CameraCommons { output, pool, last_track: Arc::default(), identities, pacing: Pacing::Lossless };
         let camera = Camera::new(name, config, &commons);
+        camera.configure(config, None, self.deployment.stages_of(config));
         camera.place(Some(self.route(config)?.clone()), 1.0, 0.0);
         Ok(camera)
+    }
+
+    /// The time that stages have taken on the CPU so far.
+    pub fn stage_seconds(&self) -> f64 {
+        let statuses = self.deployment.stages.values().map(|stage| stage.status());
+        statuses.filter(|it| it.models.iter().all(|model| model.device == Device::Cpu)).map(|it| it.busy_seconds).sum()
     }
 
     /// Ends the camera's tracks, and returns once its output has been told everything.
@@ -60,7 +71,7 @@ impl LosslessRun {
         camera.stop(Outage::planned("end of file", tracks));
         camera.settle(deadline);
         camera.flush(deadline);
-        for tier in self.deployment.serving_tiers() {
+        for tier in self.deployment.all_tiers() {
             tier.forget(camera.id);
         }
     }
@@ -102,6 +113,7 @@ impl Analyzer {
 
     pub(crate) fn runs_task(&self, task: ModelTask) -> bool {
         self.detector().is_some_and(|info| info.task == task)
+            || self.run.deployment.stages.values().any(|stage| stage.traits.task == task)
     }
 
     /// Analyses one video or picture as the camera `name`. What was read before an error has been reported.
@@ -133,6 +145,12 @@ impl Analyzer {
         if status.dropped > 0 {
             let cause = tier.last_error().unwrap_or_default();
             bail!("{}: {} frames could not be examined: {cause}", path.display(), status.dropped);
+        }
+        for (name, counts) in &status.stages {
+            tracing::debug!("stage {name}: {} crops answered", counts.answered);
+            if let Some(cause) = self.run.deployment.stages[name].last_error().filter(|_| counts.failed > 0) {
+                bail!("{}: the results lack the stage {name}: {cause}", path.display());
+            }
         }
         Ok(())
     }

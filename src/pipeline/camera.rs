@@ -7,7 +7,9 @@ use std::time::{Duration, Instant, SystemTime};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
+use super::identities::Identities;
 use super::job::{Job, Requester};
+use super::loaded_stage::LoadedStage;
 use super::outlet::Outlet;
 use super::pool::FinishingPool;
 use super::recording::CameraRecording;
@@ -39,6 +41,7 @@ pub(super) struct CameraCommons {
     pub pool: FinishingPool,
     /// The last track id given out, by any camera.
     pub last_track: Arc<AtomicU64>,
+    pub identities: Arc<Identities>,
     pub pacing: Pacing,
 }
 
@@ -58,6 +61,7 @@ pub struct Camera {
 struct State {
     analysis: Analysis,
     routes: BTreeMap<Role, Route>,
+    stages: Vec<Arc<LoadedStage>>,
     /// The only reader that is listened to.
     reader: ReaderId,
     pending: VecDeque<Effect>,
@@ -69,7 +73,37 @@ struct State {
     finishing: Duration,
 }
 
+/// Where some work is to go. Choosing its route asks tiers, which must not be done under the camera's lock.
+enum Destination {
+    Detector(Option<Route>),
+    Shadow(Option<Route>),
+    Stage { stage: Option<Arc<LoadedStage>>, detector: Option<Route> },
+}
+
+impl Destination {
+    fn route(self) -> Option<Route> {
+        match self {
+            Self::Detector(route) => route,
+            // A busy candidate lets the frame pass.
+            Self::Shadow(route) => route.filter(|route| route.tier.waiting() == 0),
+            Self::Stage { stage, detector } => stage?.route(detector.as_ref().map(|route| &*route.tier.name)),
+        }
+    }
+}
+
 impl State {
+    fn destination(&self, purpose: Purpose) -> Destination {
+        let route = |role| self.routes.get(&role).cloned();
+        match purpose {
+            Purpose::Detect { .. } => Destination::Detector(route(Role::Detector)),
+            Purpose::Shadow(_) => Destination::Shadow(route(Role::Shadow)),
+            Purpose::Stage { model, .. } => {
+                let stage = self.stages.iter().find(|stage| stage.traits.model_id() == Some(model)).cloned();
+                Destination::Stage { stage, detector: route(Role::Detector) }
+            }
+        }
+    }
+
     /// Returns the route that it had.
     fn set_route(&mut self, role: Role, route: Option<Route>) -> Option<Route> {
         match route {
@@ -96,14 +130,23 @@ impl Camera {
         let state = Mutex::new(State {
             analysis: Analysis::new(id, name.clone(), config, commons.pacing, ordinal),
             routes: BTreeMap::new(),
+            stages: Vec::new(),
             reader: ReaderId::default(),
             pending: VecDeque::new(),
-            outlet: Some(Outlet::new(name.clone(), commons.output.clone(), recording.clone())),
+            outlet: None,
             preparing: Histogram::default(),
             tracking: Histogram::default(),
             finishing: Duration::ZERO,
         });
         let camera = Arc::new(Self { name, id, recording, commons: commons.clone(), state, changed: Condvar::new() });
+        let weak = Arc::downgrade(&camera);
+        let withdraw = Arc::new(move |alert, time| {
+            if let Some(camera) = weak.upgrade() {
+                camera.note(Input::Withdrawn(alert, time));
+            }
+        });
+        let outlet = Outlet::new(camera.name.clone(), commons.output.clone(), camera.recording.clone(), withdraw);
+        camera.state.lock().outlet = Some(outlet);
         camera.resume_saved();
         camera
     }
@@ -143,13 +186,22 @@ impl Camera {
     }
 
     /// The caller owes [`Self::apply_effects`].
-    pub(super) fn configure(self: &Arc<Self>, config: &CameraConfig, shadow: Option<Route>) {
+    pub(super) fn configure(
+        self: &Arc<Self>,
+        config: &CameraConfig,
+        shadow: Option<Route>,
+        stages: Vec<Arc<LoadedStage>>,
+    ) {
         self.recording.configure(config);
         self.step(self.state.lock(), Input::Configure(config));
         let model = shadow.as_ref().map(|route| route.model.traits.clone());
         let mut state = self.state.lock();
         let _old = state.set_route(Role::Shadow, shadow);
         self.step(state, Input::Shadow(model));
+        let traits = stages.iter().map(|stage| stage.traits.clone()).collect();
+        let mut state = self.state.lock();
+        let _old = std::mem::replace(&mut state.stages, stages);
+        self.step(state, Input::Stages(traits));
     }
 
     /// `admitted` is the share of sampled frames to let in. Returns the route that it had.
@@ -248,7 +300,8 @@ impl Camera {
     /// Runs one step, unlocks, and sends its work to the tiers. Other effects are queued. Returns whether it had work.
     fn step(self: &Arc<Self>, mut state: MutexGuard<State>, input: Input) -> bool {
         let next_track = &|| self.commons.last_track.fetch_add(1, Ordering::Relaxed) + 1;
-        let context = Context { now: Instant::now(), utc: Utc(SystemTime::now()), next_track };
+        let identify = &|note| self.commons.identities.take(self.id, note);
+        let context = Context { now: Instant::now(), utc: Utc(SystemTime::now()), next_track, identify };
         let (mut next, mut effects) = (Some(input), Vec::new());
         while let Some(input) = next.take() {
             let stepped = contained(|| {
@@ -263,15 +316,15 @@ impl Camera {
         let mut jobs = Vec::new();
         for effect in effects {
             match effect {
-                Effect::Examine(work) => jobs.push((state.routes.get(&work.purpose.role()).cloned(), work)),
+                Effect::Examine(work) => jobs.push((state.destination(work.purpose), work)),
                 other => state.pending.push_back(other),
             }
         }
         drop(state);
         self.changed.notify_all();
         let had_work = !jobs.is_empty();
-        for (route, work) in jobs {
-            self.examine(route, &work);
+        for (destination, work) in jobs {
+            self.examine(destination.route(), &work);
         }
         had_work
     }
@@ -281,9 +334,7 @@ impl Camera {
     }
 
     fn examine(self: &Arc<Self>, route: Option<Route>, work: &Work) {
-        // A busy candidate lets the frame pass.
-        let is_free = |route: &Route| work.purpose.role() != Role::Shadow || route.tier.waiting() == 0;
-        let Some(Route { tier, model }) = route.filter(is_free) else {
+        let Some(Route { tier, model }) = route else {
             return self.clone().dropped(work.purpose, DropReason::Failed);
         };
         let canvas = model.packer.canvas_for(work.regions[0].size);

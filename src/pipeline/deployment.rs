@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use anyhow::{Context, ensure};
 
+use super::loaded_stage::LoadedStage;
+use super::open_tier::OpenTier;
 use super::pin::pinned;
 use super::tier::Tier;
 use super::tier_list::TierSpec;
@@ -13,26 +15,7 @@ use crate::config::{CameraConfig, Config};
 use crate::infer::{self, Request};
 use crate::model::{self, Device, ModelFile};
 use crate::prepare::Mode;
-use crate::types::same_label;
-
-/// Closes its tier once no deployment has it any more.
-pub(super) struct OpenTier {
-    pub spec: TierSpec,
-    pub tier: Arc<Tier>,
-}
-
-impl OpenTier {
-    fn start(spec: TierSpec) -> anyhow::Result<Arc<Self>> {
-        let tier = Tier::start(spec.name.clone(), spec.config.clone(), spec.workers())?;
-        Ok(Arc::new(Self { spec, tier }))
-    }
-}
-
-impl Drop for OpenTier {
-    fn drop(&mut self) {
-        self.tier.close();
-    }
-}
+use crate::types::{Name, same_label};
 
 /// A candidate model has a tier of its own, with one worker, so that no serving frame waits for it.
 #[derive(Clone)]
@@ -48,6 +31,8 @@ pub(super) struct Deployment {
     pub routes: BTreeMap<Option<String>, Vec<Option<Route>>>,
     /// By the cameras' `shadow`.
     candidates: BTreeMap<String, Candidate>,
+    /// Those that a camera names.
+    pub stages: BTreeMap<Name, Arc<LoadedStage>>,
 }
 
 /// The cameras that name one model.
@@ -66,19 +51,11 @@ impl ModelUsers<'_> {
 
     fn request(&self, model: ModelFile, tier: &TierSpec) -> Request {
         Request {
-            model,
-            device: tier.config.device,
-            precision: tier.config.precision,
-            threads: (tier.config.threads() / tier.workers()).max(1),
-            sessions: tier.workers(),
             labels: self.labels(),
             size: self.cameras.iter().map(|camera| camera.size).max().unwrap_or_default(),
             packed: self.cameras.iter().any(|camera| camera.gate == Mode::Regions),
-            max_batch: tier.config.max_batch,
-            gpu: tier.config.gpu,
-            dla_core: tier.config.dla_core,
-            cuda_graphs: tier.config.cuda_graphs,
             needs_boxes: true,
+            ..tier.request(model)
         }
     }
 
@@ -127,6 +104,12 @@ impl Deployment {
             let users = ModelUsers { file: model::resolve(Some(&name), &config.models)?, cameras };
             let candidate = load_candidate(&name, &users, first, old);
             new.candidates.insert(name.clone(), candidate.with_context(|| format!("the shadow model {name}"))?);
+        }
+        for (name, settings) in &config.stages {
+            if config.cameras.values().any(|camera| camera.stages.contains(name)) {
+                let stage = LoadedStage::load(name, settings, config, tiers, old.stages.get(name).map(Arc::as_ref));
+                new.stages.insert(name.clone(), Arc::new(stage));
+            }
         }
         Ok(new)
     }
@@ -193,16 +176,22 @@ impl Deployment {
         self.tiers.iter().map(|open| &open.tier)
     }
 
-    pub fn shadow_tiers(&self) -> impl Iterator<Item = &Arc<Tier>> {
-        self.candidates.values().map(|candidate| &candidate.open.tier)
+    /// Those of candidates and stages, which no frame waits for.
+    pub fn side_tiers(&self) -> impl Iterator<Item = &Arc<Tier>> {
+        let of_stages = self.stages.values().flat_map(|stage| stage.tiers());
+        self.candidates.values().map(|candidate| &candidate.open.tier).chain(of_stages)
     }
 
     pub fn all_tiers(&self) -> impl Iterator<Item = &Arc<Tier>> {
-        self.serving_tiers().chain(self.shadow_tiers())
+        self.serving_tiers().chain(self.side_tiers())
     }
 
     pub fn first_route(&self, camera: &CameraConfig) -> Option<&Route> {
         self.routes.get(&camera.model)?.iter().flatten().next()
+    }
+
+    pub fn stages_of(&self, camera: &CameraConfig) -> Vec<Arc<LoadedStage>> {
+        camera.stages.iter().filter_map(|name| self.stages.get(name)).cloned().collect()
     }
 
     pub fn shadow_route(&self, camera: &CameraConfig) -> Option<Route> {

@@ -80,7 +80,10 @@ impl Job {
         let mut offset = 0;
         for region in &self.regions {
             let rgb = &mut pixels[offset..][..region.size.area() * 3];
-            resampler.cut(&frame.view(), region.source, region.size, rgb)?;
+            match self.query {
+                Query::Vector => resampler.cut_exactly(&frame.view(), region.source, region.size, rgb)?,
+                Query::Boxes { .. } => resampler.cut(&frame.view(), region.source, region.size, rgb)?,
+            }
             offset += rgb.len();
         }
         self.ready = Instant::now();

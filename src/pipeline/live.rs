@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 
 use super::camera::CameraCommons;
 use super::deployment::Deployment;
+use super::identities::Identities;
 use super::node::{RunningCamera, RunningNode};
 use super::pool::FinishingPool;
 use super::reader::{Reader, disabled};
@@ -34,7 +35,9 @@ impl Pipeline {
         // With at least two threads, one call that blocks in the output holds up one camera only.
         let pool = FinishingPool::start(crate::resources::allowed_cores().max(2))?;
         let last_track = Arc::new(output.highest_track().into());
-        let node = Arc::new(RunningNode::new(CameraCommons { output, pool, last_track, pacing: Pacing::Live }));
+        let identities = Arc::new(Identities::new(Pacing::Live));
+        let node =
+            Arc::new(RunningNode::new(CameraCommons { output, pool, last_track, identities, pacing: Pacing::Live }));
         let supervised = node.clone();
         spawn("supervisor", move || supervised.supervise())?;
         Ok(Self { node, changing: Mutex::default() })
@@ -144,6 +147,8 @@ impl Pipeline {
             healthy: self.stuck().is_none(),
             cameras: cameras.iter().map(|camera| (camera.name.clone(), camera.status())).collect(),
             moves: self.node.routing.lock().moves(),
+            stages: deployment.stages.iter().map(|(name, stage)| (name.clone(), stage.status())).collect(),
+            gallery_tracks: self.node.commons.identities.tracks(),
             ..Status::default()
         };
         let mut troubles = Vec::new();
@@ -167,6 +172,7 @@ impl Pipeline {
                 .push(format!("camera {}: its results are not being taken, so its frames are dropped", camera.name));
         }
         troubles.extend(cameras.iter().filter_map(|camera| camera.recording.trouble()));
+        troubles.extend(status.stages.values().flat_map(|stage| stage.troubles.clone()));
         status.degraded = [status.shortfalls(), troubles].concat();
         status
     }

@@ -7,7 +7,7 @@ use std::time::{Instant, SystemTime};
 use parking_lot::Mutex;
 
 use crate::analysis::ModelTraits;
-use crate::infer::{Backend, Info, PADDING, Request, Session};
+use crate::infer::{self, Backend, Info, PADDING, Request, Session};
 use crate::prepare::Canvas;
 use crate::schedule::{Cost, ModelId, Packer, Sample, Shapes};
 use crate::types::Size;
@@ -105,6 +105,11 @@ impl LoadedModel {
 
     pub fn info(&self) -> &Info {
         self.general.backend.info()
+    }
+
+    pub fn ignores_pictures(&self) -> anyhow::Result<bool> {
+        let info = self.info();
+        self.general.lend(|session| infer::ignores_pictures(info, session))
     }
 
     /// Whether loading `request` would give this model again.

@@ -98,7 +98,7 @@ impl RunningNode {
         }
         let staying: Vec<_> = cameras.values().map(|running| running.camera.clone()).collect();
         for (camera, settings) in staying.iter().zip(config.cameras.values()) {
-            camera.configure(settings, new.shadow_route(settings));
+            camera.configure(settings, new.shadow_route(settings), new.stages_of(settings));
         }
         new.activate();
         let log = routing.update(&new, &staying, self.commons.pool.threads, Instant::now());
@@ -171,8 +171,7 @@ impl RunningNode {
             let (now, deployment) = (Instant::now(), self.deployment());
             let retired = self.retired_tiers();
             let serving = deployment.serving_tiers().map(|tier| (tier, deployment.tiers.len() > 1));
-            for (tier, has_peers) in serving.chain(deployment.shadow_tiers().chain(&retired).map(|tier| (tier, false)))
-            {
+            for (tier, has_peers) in serving.chain(deployment.side_tiers().chain(&retired).map(|tier| (tier, false))) {
                 if let Err(error) = tier.watch(has_peers, now) {
                     warnings.warn(format!("tier {}: {error:#}", tier.name));
                 }
@@ -183,6 +182,9 @@ impl RunningNode {
                 let log = routing.update(&self.deployment(), &self.all_cameras(), self.commons.pool.threads, now);
                 drop(routing);
                 log.write(&mut warnings);
+                self.commons
+                    .identities
+                    .forget_old(|model| deployment.stages.values().any(|it| it.traits.model_id() == Some(model)));
             }
             *self.last_tick.lock() = now;
         }

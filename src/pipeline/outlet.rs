@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::recording::CameraRecording;
-use super::{AlertReport, FrameReport, Output};
+use super::{AlertReport, FrameReport, Output, Withdraw};
 use crate::analysis::{AlertedFrame, BestView, Effect, FrameResult, Occurrence};
 use crate::telemetry::Repeats;
 use crate::threads::contained;
@@ -14,12 +14,13 @@ pub(super) struct Outlet {
     camera: Name,
     output: Arc<dyn Output>,
     recording: Arc<CameraRecording>,
+    withdraw: Withdraw,
     warnings: Repeats,
 }
 
 impl Outlet {
-    pub fn new(camera: Name, output: Arc<dyn Output>, recording: Arc<CameraRecording>) -> Self {
-        Self { camera, output, recording, warnings: Repeats::default() }
+    pub fn new(camera: Name, output: Arc<dyn Output>, recording: Arc<CameraRecording>, withdraw: Withdraw) -> Self {
+        Self { camera, output, recording, withdraw, warnings: Repeats::default() }
     }
 
     /// Returns the views that the output refused. A panic in the output costs this effect only.
@@ -45,11 +46,19 @@ impl Outlet {
     }
 
     fn with_id(&self, occurrence: Occurrence) -> EventRecord {
-        let Occurrence { kind, subject, initial, time, stream_time, speed_kmh, direction_name, count_since } =
-            occurrence;
+        let Occurrence { kind, subject, time, stream_time, .. } = occurrence;
         let (id, camera) = (ulid::Ulid::generate().to_string(), self.camera.clone());
-        let event = Event { schema: SCHEMA, id, kind, camera, time, stream_time, subject };
-        EventRecord { initial, speed_kmh, direction_name, count_since, ..event.into() }
+        EventRecord {
+            initial: occurrence.initial,
+            speed_kmh: occurrence.speed_kmh,
+            attributes: occurrence.attributes,
+            identity: occurrence.identity,
+            changed: occurrence.changed,
+            unchecked: occurrence.unchecked,
+            direction_name: occurrence.direction_name,
+            count_since: occurrence.count_since,
+            ..Event { schema: SCHEMA, id, kind, camera, time, stream_time, subject }.into()
+        }
     }
 
     fn report_alerts(&self, AlertedFrame { events, alerts, config }: AlertedFrame) {
@@ -58,6 +67,7 @@ impl Outlet {
             alerts: alerts.into_iter().map(|(alert, view)| (self.with_id(alert), view)).collect(),
             config: &config,
             recording: &self.recording,
+            withdraw: self.withdraw.clone(),
         });
     }
 

@@ -1,6 +1,7 @@
 //! Where the engine's results go.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use super::recording::CameraRecording;
 use crate::analysis::{AlertView, BestView, Rejected};
@@ -31,7 +32,11 @@ pub struct AlertReport<'a> {
     pub(crate) alerts: Vec<(EventRecord, AlertView)>,
     pub(crate) config: &'a CameraConfig,
     pub(crate) recording: &'a CameraRecording,
+    pub(crate) withdraw: Withdraw,
 }
+
+/// Tells the camera that the alert of this name and time was false, so that it begins no cooldown.
+pub type Withdraw = Arc<dyn Fn(Name, Utc) + Send + Sync>;
 
 /// Called on the engine's threads, in order for each camera. A call may ask the pipeline for its status.
 /// While one blocks, its camera's frames wait, and are then dropped. As many blocked calls as there are cores hold

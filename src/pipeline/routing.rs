@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::deployment::{Deployment, OpenTier};
+use super::deployment::Deployment;
+use super::open_tier::OpenTier;
 use super::{Camera, MoveCount, Route};
 use crate::analysis::Input;
 use crate::resources::{CpuClock, allowed_cores};

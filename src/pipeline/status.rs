@@ -33,6 +33,11 @@ pub struct Status {
     pub cameras: BTreeMap<Name, CameraStatus>,
     pub tiers: Vec<TierStatus>,
     pub moves: Vec<MoveCount>,
+    pub stages: BTreeMap<Name, StageStatus>,
+    /// The tracks that re-identification still knows.
+    pub gallery_tracks: usize,
+    /// With `[llm]`.
+    pub llm: Option<LlmStatus>,
     #[serde(flatten)]
     pub delivery: DeliveryStatus,
     /// With `[history]`.
@@ -101,6 +106,31 @@ pub struct TierCounts {
     /// Each frame's time in its ring, and each batch's on the device.
     pub queueing: Histogram,
     pub inference: Histogram,
+}
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+#[non_exhaustive]
+pub struct StageStatus {
+    /// It works beside at least one tier.
+    pub serves: bool,
+    pub troubles: Vec<String>,
+    /// One for each tier that it is loaded beside.
+    pub models: Vec<Info>,
+    pub batches: u64,
+    pub busy_seconds: f64,
+}
+
+/// The questions to the language model, by outcome.
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
+#[non_exhaustive]
+pub struct LlmStatus {
+    pub verified: u64,
+    pub held_back: u64,
+    pub unverified: u64,
+    pub described: u64,
+    pub undescribed: u64,
+    /// Why the last call failed, unless one has been answered since.
+    pub trouble: Option<String>,
 }
 
 /// How many cameras have moved between two tiers for one reason.

@@ -20,6 +20,9 @@ use crate::threads::{contained, spawn};
 /// The workers of a closed tier end once nothing has come for this long: a frame may still be on its way there.
 const LINGER: Duration = Duration::from_secs(2);
 
+/// Such a thread gets about a tenth of the time that another gets.
+const YIELDING_NICENESS: i32 = 10;
+
 /// Where a lane's jobs go.
 #[derive(Clone)]
 pub struct Route {
@@ -31,6 +34,7 @@ pub struct Tier {
     pub name: String,
     pub config: TierConfig,
     pub workers: usize,
+    yields: bool,
     pub(super) tap: CanvasTap,
     state: Mutex<State>,
     work: Condvar,
@@ -55,7 +59,7 @@ fn drop_all(jobs: Vec<DroppedJob<Job>>) {
 
 impl Tier {
     /// It serves until [`Self::close`].
-    pub(super) fn start(name: String, config: TierConfig, workers: usize) -> anyhow::Result<Arc<Self>> {
+    pub(super) fn start(name: String, config: TierConfig, workers: usize, yields: bool) -> anyhow::Result<Arc<Self>> {
         let state = Mutex::new(State {
             rings: Rings::default(),
             health: TierHealth::new(workers),
@@ -65,7 +69,8 @@ impl Tier {
             counts: TierCounts::default(),
             last_error: None,
         });
-        let tier = Arc::new(Self { name, config, workers, tap: CanvasTap::default(), state, work: Condvar::new() });
+        let tier =
+            Arc::new(Self { name, config, workers, yields, tap: CanvasTap::default(), state, work: Condvar::new() });
         let started = tier.start_missing_workers(&mut tier.state.lock());
         if let Err(error) = started {
             tier.close();
@@ -79,7 +84,7 @@ impl Tier {
             && let Some(worker) = state.health.add_worker()
         {
             let tier = self.clone();
-            if let Err(error) = spawn("detector", move || tier.serve(worker)) {
+            if let Err(error) = spawn(if self.yields { "stage" } else { "detector" }, move || tier.serve(worker)) {
                 state.health.remove_worker(worker);
                 return Err(error);
             }
@@ -246,6 +251,10 @@ impl Tier {
     fn serve(&self, id: WorkerId) {
         // Loading the tier's models reports cores that cannot be had.
         let _ = pin(&self.config);
+        if self.yields {
+            // On Linux this applies to the calling thread alone. Where it is refused, shedding still protects frames.
+            let _ = rustix::process::nice(YIELDING_NICENESS);
+        }
         let (mut worker, mut warnings) = (Worker::default(), Repeats::default());
         while let Some(jobs) = self.next_batch(id) {
             let (model, began) = (&jobs[0].model, Instant::now());

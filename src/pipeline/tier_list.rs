@@ -1,8 +1,8 @@
 //! The tiers that a config comes to on a given machine.
 
 use crate::config::TierConfig;
-use crate::infer::{Precision, offers};
-use crate::model::Device;
+use crate::infer::{Precision, Request, offers};
+use crate::model::{Device, ModelFile};
 
 /// On an accelerator, one worker paints and decodes while the other's batch runs.
 const ACCELERATOR_WORKERS: usize = 2;
@@ -13,9 +13,18 @@ pub(super) struct TierSpec {
     /// Without the keys that only `plan` reads.
     pub config: TierConfig,
     pub on_cpu: bool,
+    /// Its workers give way to every other thread.
+    pub yields: bool,
 }
 
 impl TierSpec {
+    /// For every class of `model`.
+    pub fn request(&self, model: ModelFile) -> Request {
+        let TierConfig { device, precision, max_batch, gpu, dla_core, cuda_graphs, .. } = self.config;
+        let (threads, sessions) = ((self.config.threads() / self.workers()).max(1), self.workers());
+        Request { device, precision, threads, sessions, max_batch, gpu, dla_core, cuda_graphs, ..Request::new(model) }
+    }
+
     pub fn workers(&self) -> usize {
         self.config.workers.unwrap_or_else(|| if self.on_cpu { self.config.threads() } else { ACCELERATOR_WORKERS })
     }
@@ -31,6 +40,7 @@ pub(super) fn as_listed(tiers: &[TierConfig], has_accelerator: impl Fn(&TierConf
         name: tier.name(position),
         config: tier.without_planning(),
         on_cpu: tier.device == Device::Cpu || (tier.device == Device::Auto && !has_accelerator(tier)),
+        yields: false,
     };
     tiers.iter().enumerate().map(spec).collect()
 }
@@ -43,7 +53,7 @@ pub(super) fn with_spare(tiers: &[TierConfig], has_accelerator: impl Fn(&TierCon
     {
         let precision = if only.precision == Precision::Fp32 { Precision::Fp32 } else { Precision::Auto };
         let config = TierConfig { device: Device::Cpu, precision, threads: only.threads, ..TierConfig::default() };
-        specs.push(TierSpec { name: config.name(1), config, on_cpu: true });
+        specs.push(TierSpec { name: config.name(1), config, on_cpu: true, yields: false });
     }
     specs
 }

@@ -104,6 +104,7 @@ impl PlanRequest<'_> {
             asleep_ms: asleep.map(|(seconds, _)| seconds * 1e3),
             includes_transport,
             preparing_ms: mean(|footage| footage.preparing) * 1e3,
+            stages_ms: mean(|footage| footage.stages) * 1e3,
         };
         Ok((footage, workload))
     }

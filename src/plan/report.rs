@@ -45,6 +45,8 @@ pub struct MeanCamera {
     /// False for a file that could not be served over RTSP.
     pub includes_transport: bool,
     pub preparing_ms: f64,
+    /// Of the stages that run on the CPU.
+    pub stages_ms: f64,
 }
 
 #[derive(Debug, Serialize)]
@@ -116,6 +118,7 @@ pub struct PriceComparison {
 impl TierRow {
     fn new(tier: &TierConfig, (tier_seconds, inference): (f64, f64), workload: &MeanCamera, cores: usize) -> Self {
         let (decoding, preparing) = (workload.decoding_ms / 1e3, workload.preparing_ms / 1e3);
+        let inference = inference + workload.stages_ms / 1e3;
         let demand = CameraCost { decoding, preparing, inference, tier: tier_seconds };
         let (cameras, bottleneck) = demand.capacity(cores);
         let with_sleep = |asleep_ms: f64| demand.with_sleep(asleep_ms / 1e3, AWAKE_SHARE).capacity(cores).0;
@@ -227,6 +230,7 @@ mod tests {
             decoding_ms: 8.0,
             asleep_ms: Some(2.0),
             includes_transport: true,
+            stages_ms: 0.0,
             preparing_ms: 2.0,
         };
         let tier = |name: &str, device| TierConfig { name: Some(name.into()), device, ..TierConfig::default() };

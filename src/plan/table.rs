@@ -15,8 +15,10 @@ fn cameras(report: &Report) -> String {
         ]
     };
     let workload = &report.workload;
+    let stages = (workload.stages_ms > 0.0).then(|| format!(" Its stages take {} ms.", figure(workload.stages_ms)));
+    let stages = stages.unwrap_or_default();
     format!(
-        "{}\n\nEach second, a camera takes {} ms of CPU to {}, and {} ms for motion, resizing and tracking.",
+        "{}\n\nEach second, a camera takes {} ms of CPU to {}, and {} ms for motion, resizing and tracking.{stages}",
         columns("Camera |Stream |Watched|fps|Frames examined|Pixels examined", workload.samples.iter().map(sample)),
         figure(workload.decoding_ms),
         if workload.includes_transport { "receive and decode" } else { "decode (receiving was not measured)" },

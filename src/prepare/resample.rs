@@ -8,6 +8,9 @@ use yuv::{YuvBiPlanarImage, YuvConversionMode, YuvPlanarImage, YuvRange, YuvStan
 
 use crate::types::{Chroma, Matrix, Picture, Plane, Rect, Size, View};
 
+/// A source with more than so many times the pixels of its crop gains nothing from being converted first.
+const EXACT_UP_TO: usize = 8;
+
 /// Keeps its scratch memory between calls.
 #[derive(Default)]
 pub struct Resampler {
@@ -27,11 +30,22 @@ fn resize<P: PixelTrait>(
     size: Size,
     target: &mut [u8],
 ) -> Result<()> {
+    resize_with::<P>(resizer, FilterType::Hamming, plane, source, size, target)
+}
+
+fn resize_with<P: PixelTrait>(
+    resizer: &mut Resizer,
+    filter: FilterType,
+    plane: Plane,
+    source: Rect,
+    size: Size,
+    target: &mut [u8],
+) -> Result<()> {
     let (columns, rows) = (plane.stride / P::size(), plane.data.len() / plane.stride.max(1));
     let whole = TypedImageRef::<P>::from_buffer(columns as u32, rows as u32, plane.data)?;
     let window = TypedCroppedImage::new(whole, source.x, source.y, source.width, source.height)?;
     let mut target = TypedImage::<P>::from_buffer(size.width, size.height, target)?;
-    let options = ResizeOptions::new().resize_alg(ResizeAlg::Convolution(FilterType::Hamming)).use_alpha(false);
+    let options = ResizeOptions::new().resize_alg(ResizeAlg::Convolution(filter)).use_alpha(false);
     Ok(resizer.resize_typed(&window, &mut target, &options)?)
 }
 
@@ -49,6 +63,18 @@ impl Resampler {
         view.turn.apply::<[u8; 3]>(unturned.as_chunks().0, rgb[..size.area() * 3].as_chunks_mut().0, size);
         self.unturned = unturned;
         Ok(())
+    }
+
+    /// As [`Self::cut`], from any coordinates and as classifiers were trained: in RGB, with a bilinear filter.
+    pub fn cut_exactly(&mut self, view: &View, source: Rect, size: Size, rgb: &mut [u8]) -> Result<()> {
+        let even = Rect::around(source.bbox(), view.size);
+        if source.size().area() > EXACT_UP_TO * size.area() {
+            return self.cut(view, even, size, rgb);
+        }
+        let data = &self.copy(view, even, even.size())?;
+        let window = Rect::at(source.x - even.x, source.y - even.y, source.size());
+        let plane = Plane { data, stride: even.width as usize * 3 };
+        resize_with::<U8x3>(&mut self.resizer, FilterType::Bilinear, plane, window, size, rgb)
     }
 
     fn cut_stored(&mut self, picture: &Picture, source: Rect, size: Size, rgb: &mut [u8]) -> Result<()> {

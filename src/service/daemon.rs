@@ -99,6 +99,8 @@ impl Service {
         status.degraded.extend(self.output.track_ids.trouble());
         status.history = self.output.archiver.status();
         status.degraded.extend(status.history.as_ref().and_then(|history| history.degraded.clone()));
+        status.llm = self.output.llm.status();
+        status.degraded.extend(status.llm.as_ref().and_then(|llm| llm.trouble.clone()));
         status.reloads = self.reloads.lock().clone();
         if let Some(error) = &status.reloads.error {
             status.degraded.push(format!("the old settings still run, because the reload failed: {error}"));

@@ -123,6 +123,7 @@ fn change_output(
     output.track_ids.follow(&settings.state_dir, config.has_outbox());
     output.track_ids.resume(output.delivery.highest_track());
     output.snapshots.configure(&config.snapshots);
+    output.llm.configure(config.llm.as_ref());
     output.evidence.set_quality(config.snapshots.quality);
     Ok(())
 }

@@ -5,6 +5,7 @@ mod archiver;
 mod daemon;
 mod evidence;
 mod lifecycle;
+mod llm;
 mod monitor;
 mod output;
 mod questions;
@@ -16,5 +17,6 @@ mod upkeep;
 
 pub use daemon::Service;
 pub(crate) use evidence::EvidenceState;
+pub(crate) use llm::{AlertQuestions, ask_at_once};
 pub(crate) use monitor::LiveView;
 pub(crate) use snapshots::Jpeg;

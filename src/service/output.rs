@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::archiver::Archiver;
 use super::evidence::{EvidenceDesk, RecentEvidence};
+use super::llm::LlmAsker;
 use super::monitor::Monitor;
 use super::snapshots::Snapshots;
 use super::state::NodeState;
@@ -22,6 +23,7 @@ pub(super) struct ServiceOutput {
     pub monitor: Arc<Monitor>,
     pub recent: Arc<RecentEvidence>,
     pub evidence: EvidenceDesk,
+    pub llm: Arc<LlmAsker>,
     pub archiver: Archiver,
 }
 
@@ -29,13 +31,19 @@ impl ServiceOutput {
     pub fn start(delivery: &Arc<Delivery>) -> anyhow::Result<Self> {
         let snapshots = Arc::new(Snapshots::start(delivery.clone())?);
         let (monitor, recent): (Arc<Monitor>, Arc<RecentEvidence>) = Default::default();
+        let (to_sinks, to_viewers) = (delivery.clone(), monitor.clone());
+        let llm = LlmAsker::new(move |event| {
+            to_viewers.event(&event);
+            to_sinks.events(vec![event]);
+        });
         Ok(Self {
             delivery: delivery.clone(),
             state: Arc::new(NodeState::new(delivery.clone())),
             track_ids: TrackIds::default(),
-            evidence: EvidenceDesk::start(delivery.clone(), monitor.clone(), recent.clone())?,
+            evidence: EvidenceDesk::start(delivery.clone(), monitor.clone(), recent.clone(), llm.clone())?,
             archiver: Archiver::start(delivery.clone(), snapshots.clone(), recent.clone())?,
             snapshots,
+            llm,
             monitor,
             recent,
         })

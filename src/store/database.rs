@@ -19,6 +19,9 @@ const SCHEMA: &str = "
     CREATE TABLE counts (hour INTEGER, kind INTEGER, count INTEGER NOT NULL, timed INTEGER NOT NULL,
                          speed_sum REAL NOT NULL, PRIMARY KEY (hour, kind)) WITHOUT ROWID;
     CREATE TABLE files (key INTEGER, name TEXT, bytes INTEGER NOT NULL, PRIMARY KEY (key, name)) WITHOUT ROWID;";
+/// Added to any file that lacks it, so the version stays.
+const IDENTITY_INDEX: &str = "CREATE INDEX IF NOT EXISTS events_by_identity ON events (json ->> 'identity')
+                              WHERE instr(json, '\"identity\":')";
 /// An event's key is its time in milliseconds, followed by so many bits that number the events of that millisecond.
 const NUMBER_BITS: u32 = 16;
 /// In the year 6429. A later time does not fit a key.
@@ -87,6 +90,7 @@ pub(super) fn open_for_writing(state_dir: &Path) -> Result<Connection> {
     if is_new {
         db.execute_batch(&format!("BEGIN; {SCHEMA} PRAGMA user_version = {VERSION}; COMMIT;"))?;
     }
+    db.execute_batch(IDENTITY_INDEX)?;
     Ok(db)
 }
 

@@ -1,5 +1,6 @@
 //! One page of events, newest first.
 
+use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -25,7 +26,30 @@ impl HistoryReader {
         let kinds = Facets::read_all(&self.db)?.into_iter().filter(|(facets, _)| query.accepts(facets));
         let mut select = self.db.prepare("SELECT json FROM events WHERE key = ?")?;
         let read = |key: i64| Ok(serde_json::from_str(&select.query_row([key], |row| row.get::<_, String>(0))?)?);
-        self.newest_keys(kinds.map(|(_, kind)| kind), keys, query.page_size())?.into_iter().map(read).collect()
+        let kinds = kinds.map(|(_, kind)| kind);
+        let newest = match query.identity {
+            Some(identity) => self.newest_of_identity(identity, &kinds.collect(), keys, query.page_size())?,
+            None => self.newest_keys(kinds, keys, query.page_size())?,
+        };
+        newest.into_iter().map(read).collect()
+    }
+
+    fn newest_of_identity(
+        &self,
+        identity: u64,
+        kinds: &HashSet<i64>,
+        keys: Range<i64>,
+        most: usize,
+    ) -> Result<Vec<i64>> {
+        // The first two conditions are those of the index.
+        let mut select = self.db.prepare(
+            "SELECT key, kind FROM events WHERE instr(json, '\"identity\":') AND json ->> 'identity' = ?
+             AND key >= ? AND key < ? ORDER BY key DESC",
+        )?;
+        let rows =
+            select.query_map([identity.cast_signed(), keys.start, keys.end], |row| <(i64, i64)>::try_from(row))?;
+        let wanted = rows.filter(|row| row.as_ref().map_or(true, |(_, kind)| kinds.contains(kind)));
+        wanted.take(most).map(|row| Ok(row?.0)).collect()
     }
 
     /// Reads at most a page of each kind from the index, so the time does not depend on how many events are stored.
@@ -85,7 +109,8 @@ pub fn page_of_recent(
         }
         // Through text, which gives every number the digits that subscribers got.
         let json: Value = serde_json::from_str(&serde_json::to_string(event)?)?;
-        if times.contains(&event.time) && query.accepts(&Facets::deserialize(&json)?) {
+        let is_individual = query.identity.is_none_or(|identity| event.identity == Some(identity));
+        if is_individual && times.contains(&event.time) && query.accepts(&Facets::deserialize(&json)?) {
             page.push(json);
         }
     }

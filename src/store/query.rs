@@ -66,6 +66,9 @@ pub struct EventQuery {
     /// An alert's name
     #[arg(long)]
     pub alert: Option<String>,
+    /// An individual's number, from an `embed` stage
+    #[arg(long)]
+    pub identity: Option<u64>,
     /// Only events older than the one with this id; give a page's last id for the next page
     #[arg(long, value_name = "ID")]
     pub before: Option<String>,
@@ -113,7 +116,8 @@ impl Selection {
 
 impl EventQuery {
     pub(super) fn accepts(&self, facets: &Facets) -> bool {
-        let first_word = facets.event_type.split('.').next().unwrap_or_default();
+        // `alert` is a whole type, so it does not stand for `alert.described`.
+        let first_word = facets.event_type.split('.').next().filter(|word| *word != "alert").unwrap_or_default();
         self.selection.accepts(facets)
             && is_any(self.event_type.as_ref(), &[&facets.event_type, first_word])
             && is_any(self.zone.as_ref(), &[&facets.zone])

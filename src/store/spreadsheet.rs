@@ -9,7 +9,7 @@ use crate::table::columns;
 use crate::types::{Utc, local_text};
 
 const EVENT_COLUMNS: &str = "id local_time time camera type alert label track zone line direction direction_name \
-    speed_kmh occupancy dwell_seconds count reason picture clip";
+    speed_kmh occupancy dwell_seconds count reason picture clip identity attributes verified held_back text";
 /// A terminal is too narrow for these.
 const WIDE_COLUMNS: [&str; 5] = ["id", "time", "direction_name", "picture", "clip"];
 
@@ -33,6 +33,10 @@ impl Answers {
         match (column, &row[column]) {
             ("local_time", _) => {
                 Utc::deserialize(&row["time"]).map(|time| local_text(time, &self.zone)).unwrap_or_default()
+            }
+            ("attributes", Value::Object(answers)) => {
+                let answer = |(stage, answer): (&String, &Value)| format!("{stage}: {}", self.cell(answer, "label"));
+                answers.iter().map(answer).collect::<Vec<_>>().join("; ")
             }
             (_, Value::Null) => String::new(),
             (_, Value::String(text)) => text.clone(),

@@ -7,6 +7,7 @@ mod edge;
 mod evidence;
 mod first_view;
 mod flow;
+mod identity;
 mod input;
 mod kalman;
 mod lifecycle;
@@ -17,6 +18,7 @@ mod state;
 mod tracker;
 mod votes;
 
+pub use identity::{Gallery, GallerySettings, Identified, Sighted};
 pub use input::{Observation, TrackerSettings};
 pub use state::Track;
 pub use tracker::{Change, Tracker};

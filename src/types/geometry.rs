@@ -85,6 +85,17 @@ impl Rect {
         let (y, height) = span(bbox.y1, bbox.y2, picture.height);
         Self { x, y, width, height }
     }
+
+    /// The whole pixels of `picture` that are closest to `bbox`, and at least one.
+    pub(crate) fn nearest(bbox: BBox, picture: Size) -> Self {
+        let span = |low: f32, high: f32, limit: u32| {
+            let start = (low.round() as u32).min(limit.saturating_sub(1));
+            (start, (high.round() as u32).min(limit).max(start + 1) - start)
+        };
+        let (x, width) = span(bbox.x1, bbox.x2, picture.width);
+        let (y, height) = span(bbox.y1, bbox.y2, picture.height);
+        Self { x, y, width, height }
+    }
 }
 
 /// A position, in pixels or as fractions of the picture. In JSON: `[x, y]`.

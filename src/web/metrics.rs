@@ -96,6 +96,7 @@ impl Collector for StatusCollector {
         self.gates(&mut out)?;
         self.tiers(&mut out)?;
         self.routing(&mut out)?;
+        self.second_models(&mut out)?;
         self.sinks(&mut out)
     }
 }
@@ -225,6 +226,36 @@ impl StatusCollector {
             "Pixels of the canvases that held them.",
             all().map(|(labels, tier)| (labels, tier.counts.canvas_pixels)),
         )
+    }
+
+    fn second_models(&self, out: &mut MetricWriter) -> Result {
+        let mut crops = Vec::new();
+        for (name, camera) in &self.0.cameras {
+            for (stage, counts) in &camera.stages {
+                let labels = vec![("camera", name.to_string()), ("stage", stage.to_string())];
+                let outcomes = [("answered", counts.answered), ("shed", counts.shed), ("failed", counts.failed)];
+                crops.extend(outcomes.map(|(outcome, count)| (with(&labels, "outcome", outcome), count)));
+            }
+        }
+        out.counter("stage_crops", "Crops for a stage, by outcome.", crops)?;
+        let all = || self.0.stages.iter().map(|(name, stage)| (vec![("stage", name.to_string())], stage));
+        out.gauge("stage_up", "Whether the stage serves.", all().map(|(labels, stage)| (labels, stage.serves.into())))?;
+        out.counter(
+            "stage_busy_seconds",
+            "Time in a stage's batches.",
+            all().map(|(labels, stage)| (labels, stage.busy_seconds)),
+        )?;
+        let questions = self.0.llm.iter().flat_map(|llm| {
+            [
+                ("verified", llm.verified),
+                ("held_back", llm.held_back),
+                ("unverified", llm.unverified),
+                ("described", llm.described),
+                ("undescribed", llm.undescribed),
+            ]
+        });
+        let questions = questions.map(|(outcome, count)| (vec![("outcome", outcome.to_owned())], count));
+        out.counter("llm_questions", "Questions to the language model, by outcome.", questions)
     }
 
     fn routing(&self, out: &mut MetricWriter) -> Result {

@@ -23,7 +23,7 @@ const LAYERS: [&[&str]; 11] = [
 
 const PURE: [&str; 7] = ["types", "prepare", "schedule", "track", "rules", "analysis", "infer/task"];
 /// Files of other modules that pure ones take plain data from.
-const PLAIN_DATA: [&str; 4] = ["config/camera", "ingest/listener", "telemetry/histogram", "model/graph"];
+const PLAIN_DATA: [&str; 5] = ["config/camera", "model/hints", "ingest/listener", "telemetry/histogram", "model/graph"];
 /// Parts of paths that mean I/O, threads, locks, shared counters, clocks or chance.
 const IMPURE_NAMES: &str = "fs io net env process thread now Mutex RwLock Condvar OnceLock LazyLock mpsc atomic \
     parking_lot crossbeam_channel tokio tracing println eprintln print eprint dbg ulid fastrand libc rustix gstreamer";

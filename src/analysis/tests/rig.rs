@@ -140,7 +140,7 @@ impl Rig {
         let mut effects = Vec::new();
         self.analysis.step(
             input,
-            &Context { now: self.now, utc: Utc(SystemTime::UNIX_EPOCH), next_track },
+            &Context { now: self.now, utc: Utc(SystemTime::UNIX_EPOCH), next_track, identify: &|_| None },
             &mut effects,
         );
         for effect in effects {

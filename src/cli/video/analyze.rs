@@ -12,9 +12,11 @@ use super::annotate::Annotator;
 use super::results::{self, ResultFile};
 use crate::cli::output;
 use crate::cli::process::{self, Signal};
-use crate::config::{CameraConfig, Config, ConfigError, Overrides};
+use crate::config::{CameraConfig, Config, ConfigError, LlmSettings, Overrides};
 use crate::engine::{Analyzer, FrameReport, Output};
 use crate::ingest::{Facts, Listener, Player, Source, Stop};
+use crate::pipeline::AlertReport;
+use crate::service::{AlertQuestions, ask_at_once};
 use crate::store::parse_time;
 use crate::types::{Event, EventRecord, Frame, Utc};
 
@@ -50,6 +52,7 @@ pub struct AnalyzeArgs {
 /// Writes the results. Its first error stops the analysis.
 struct ResultWriter {
     events: bool,
+    llm: Option<LlmSettings>,
     annotator: Mutex<Option<Annotator>>,
     results: Mutex<Vec<ResultFile>>,
     progress: ProgressBar,
@@ -98,6 +101,18 @@ impl Output for ResultWriter {
             self.print(event);
         }
     }
+
+    fn alerts(&self, report: AlertReport) {
+        report.events.iter().for_each(|event| self.record(event));
+        for (alert, view) in report.alerts {
+            match self.llm.as_ref().zip(AlertQuestions::of(&alert, report.config, &report.withdraw)) {
+                Some((llm, questions)) => {
+                    ask_at_once(llm, alert, &questions, &view).iter().for_each(|it| self.record(it))
+                }
+                None => self.record(&alert),
+            }
+        }
+    }
 }
 
 pub fn run(args: AnalyzeArgs) -> anyhow::Result<()> {
@@ -130,6 +145,7 @@ pub fn run(args: AnalyzeArgs) -> anyhow::Result<()> {
         .with_style(ProgressStyle::with_template("{wide_bar} {percent:>3}% eta {eta} {msg}")?);
     let report = Arc::new(ResultWriter {
         events: args.events,
+        llm: config.llm.clone().filter(|_| args.events),
         annotator: Mutex::new(annotator),
         results: Mutex::new(results),
         progress,

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use crate::cli::output;
 use crate::config::{CameraShapes, Config, Overrides, Shard};
+use crate::infer;
 use crate::ingest::Source;
 use crate::model::is_path;
 use crate::table::counted;
@@ -28,6 +29,7 @@ pub struct CheckArgs {
 fn named_files(config: &Config) -> BTreeSet<&Path> {
     let cameras = || config.cameras.values().filter(|camera| camera.enabled);
     let sources = config.models.values().map(|settings| settings.source.as_str());
+    let sources = sources.chain(config.stages.values().map(|stage| stage.model.as_str()));
     let models = cameras().filter_map(|camera| camera.model.as_deref()).chain(sources).filter(|name| is_path(name));
     let recordings = cameras().filter_map(|camera| match &camera.url {
         Some(Source::Path(path)) => Some(path.as_path()),
@@ -36,11 +38,27 @@ fn named_files(config: &Config) -> BTreeSet<&Path> {
     models.map(Path::new).chain(recordings).chain(cameras().filter_map(|camera| camera.ca_file.as_deref())).collect()
 }
 
+/// What is wrong with the keys of each stage whose file is on this machine, or left for watchpost to guess.
+fn stage_advice(config: &Config) -> Vec<String> {
+    let mut advice = Vec::new();
+    for (name, stage) in
+        config.stages.iter().filter(|(_, stage)| is_path(&stage.model) && Path::new(&stage.model).exists())
+    {
+        match stage.model_file(&config.models).and_then(|file| infer::inspect(&file)) {
+            Ok(found) => {
+                advice.extend(found.assumptions.iter().map(|assumption| format!("stage {name}: {assumption}")))
+            }
+            Err(error) => advice.push(format!("stage {name} will not run: {error:#}")),
+        }
+    }
+    advice
+}
+
 fn advice(config: &Config) -> Vec<String> {
     let of_camera = |(name, camera)| {
         CameraShapes::of(camera).warnings().into_iter().map(move |warning| format!("camera {name}: {warning}"))
     };
-    config.cameras.iter().flat_map(of_camera).chain(config.alert_warnings()).collect()
+    config.cameras.iter().flat_map(of_camera).chain(config.alert_warnings()).chain(stage_advice(config)).collect()
 }
 
 pub fn run(args: CheckArgs) -> anyhow::Result<()> {

@@ -73,6 +73,9 @@ impl<'a> RowPublishes<'a> {
             if row.stream() == Stream::Events {
                 return RowPublish::Event(row);
             }
+            if row.is_description() {
+                return RowPublish::Alert(row);
+            }
             let AlertName { alert } = serde_json::from_str(&row.json).unwrap_or_default();
             let picture_topic = Some(topic::of_alert_picture(self.prefix, &row.camera, &alert));
             self.waiting = Some(WaitingAlert { row, picture_topic });

@@ -9,6 +9,9 @@ use super::mailbox::{Mailbox, ReadRequest};
 use super::row::{Position, RefusedRow, Row};
 use crate::deliver::settings::Stream;
 
+/// The key of the one reader that also takes the alerts that were held back.
+pub const HISTORY: &str = "history";
+
 pub struct Feed {
     mailbox: Arc<Mailbox>,
     key: String,
@@ -47,7 +50,7 @@ impl Feed {
     pub fn next_at_hand(&mut self) -> Option<Row> {
         while let Some(row) = self.rows.pop_front() {
             self.read = row.position;
-            if !self.streams.contains(&row.stream()) {
+            if !self.streams.contains(&row.stream()) || (self.key != HISTORY && row.is_held_back()) {
                 if !self.is_waiting(self.returned) {
                     self.done(row.position);
                 }

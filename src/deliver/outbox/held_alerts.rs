@@ -17,11 +17,13 @@ impl HeldAlerts {
         self.unsaved.insert(row.id.clone(), Some(row));
     }
 
-    /// The event with this id has come in its final form.
-    pub fn release(&mut self, id: &str) {
-        if self.ids.remove(id) {
+    /// The event with this id has come in its final form. Returns whether it was held.
+    pub fn release(&mut self, id: &str) -> bool {
+        let was_held = self.ids.remove(id);
+        if was_held {
             self.unsaved.insert(id.into(), None);
         }
+        was_held
     }
 
     /// The next save removes these, which an earlier run left, from the file.

@@ -36,8 +36,8 @@ impl Journal {
         self.tracks.take_over(std::mem::take(&mut inbox.inherited_tracks));
         for pushed in &inbox.events {
             self.totals.observe(&pushed.event);
-            self.last_alerts.observe(&pushed.event);
-            self.held.release(&pushed.event.id);
+            let was_held = self.held.release(&pushed.event.id);
+            self.last_alerts.observe(&pushed.event, was_held);
             match pushed.handling {
                 Handling::Send => {
                     self.tracks.observe(&pushed.event);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::types::{Event, EventKind, Name, Utc};
+use crate::types::{EventKind, EventRecord, Name, Utc};
 
 /// By camera, and then by alert.
 pub type AlertTimes = BTreeMap<Name, BTreeMap<Name, Utc>>;
@@ -14,10 +14,16 @@ pub struct LastAlerts {
 }
 
 impl LastAlerts {
-    pub fn observe(&mut self, event: &Event) {
+    /// An alert that was held comes a second time, perhaps after a later one. If it is held back, its cooldown ends.
+    pub fn observe(&mut self, event: &EventRecord, is_repeat: bool) {
         let EventKind::Alert { alert, .. } = &event.kind else { return };
+        let last = self.all.get(&event.camera).and_then(|times| times.get(alert));
+        if last.is_some_and(|last| *last != event.time) && is_repeat {
+            return;
+        }
+        let time = if event.held_back { Utc::from_unix_millis(0) } else { event.time };
         for times in [&mut self.all, &mut self.unsaved] {
-            times.entry(event.camera.clone()).or_default().insert(alert.clone(), event.time);
+            times.entry(event.camera.clone()).or_default().insert(alert.clone(), time);
         }
     }
 

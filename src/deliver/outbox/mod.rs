@@ -24,7 +24,7 @@ mod tracks;
 mod writer;
 
 pub use contents::stored_highest_track;
-pub use feed::Feed;
+pub use feed::{Feed, HISTORY};
 pub use folder::create_state_folder;
 pub use handle::Outbox;
 pub use ledger::Recipient;

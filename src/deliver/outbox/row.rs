@@ -11,6 +11,8 @@ use crate::types::{EventRecord, Name};
 
 // Quotes in a name are escaped, so these occur only as fields. The picture is the last field.
 const ALERT_TYPE: &str = r#""type":"alert"#;
+const DESCRIPTION_TYPE: &str = r#""type":"alert.described""#;
+const HELD_BACK_FIELD: &str = r#","held_back":true"#;
 const PICTURE_FIELD: &str = r#","picture_base64":""#;
 /// An event with a picture is longer, so shorter ones need no search.
 pub const LONGEST_PLAIN_EVENT: usize = 1000;
@@ -48,6 +50,15 @@ impl Row {
 
     pub fn stream(&self) -> Stream {
         if self.json.contains(ALERT_TYPE) { Stream::Alerts } else { Stream::Events }
+    }
+
+    pub fn is_description(&self) -> bool {
+        self.json.contains(DESCRIPTION_TYPE)
+    }
+
+    /// Such an alert is for the history alone.
+    pub fn is_held_back(&self) -> bool {
+        self.json.contains(HELD_BACK_FIELD)
     }
 
     pub fn has_picture(&self) -> bool {

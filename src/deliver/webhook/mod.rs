@@ -11,13 +11,13 @@ use anyhow::{Context, anyhow};
 use parking_lot::Mutex;
 use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, RETRY_AFTER};
 use reqwest::{Method, StatusCode};
-use url::Host;
 
 pub use signature::Signer;
 
+use super::http_client::{explain_failure, is_loopback};
 use super::link::Link;
 use super::outbox::Feed;
-use super::tls::{self, Tls};
+use super::tls::Tls;
 use super::{WebhookPicture, WebhookSettings};
 use crate::backoff::Backoff;
 use crate::types::Event;
@@ -202,19 +202,6 @@ impl Webhook {
         if error.is_timeout() {
             return format!("no answer within {}; check the receiver, or raise `timeout`", self.settings.timeout);
         }
-        let what = if error.is_connect() { "cannot connect" } else { "the request failed" };
-        let error = anyhow::Error::new(error.without_url());
-        let causes: Vec<_> = error.chain().map(ToString::to_string).collect();
-        // OpenSSL's innermost error leaves out why a certificate failed.
-        let cause = causes.iter().find(|cause| cause.contains("certificate")).or(causes.last());
-        tls::advise(self.settings.url.scrub(&format!("{what}: {}", cause.map_or("", String::as_str))))
-    }
-}
-
-fn is_loopback(host: Host<&str>) -> bool {
-    match host {
-        Host::Domain(name) => name == "localhost",
-        Host::Ipv4(address) => address.is_loopback(),
-        Host::Ipv6(address) => address.is_loopback(),
+        explain_failure(error, &self.settings.url)
     }
 }

@@ -38,6 +38,8 @@ pub struct Footage {
     pub pixel_rate: f64,
     /// CPU seconds for motion, resizing and tracking.
     pub preparing: f64,
+    /// CPU seconds of the stages' models, as a mean over the cameras.
+    pub stages: f64,
     /// The regions of each frame that had any.
     pub(super) frames: Vec<Vec<RecordedPatch>>,
 }
@@ -113,7 +115,8 @@ pub fn record(
         let mean_pixels = usual.iter().map(|frame| pixels(frame)).sum::<f64>() / usual.len() as f64;
         footage.push(Footage {
             name: camera.name.clone(),
-            config: (*config).clone(),
+            // What follows times the detector alone.
+            config: CameraConfig { stages: Vec::new(), ..(*config).clone() },
             picture,
             codec: status.stream.codec.clone(),
             keyframe_interval: status
@@ -126,6 +129,7 @@ pub fn record(
             pixel_share: mean_pixels / whole,
             pixel_rate: mean_pixels * rate,
             preparing: (tally.cpu + status.tracking.sum()) / tally.frames as f64 * rate,
+            stages: run.stage_seconds() / played.camera_seconds.max(1.0),
             frames: frames.into_iter().filter(|frame| !frame.is_empty()).collect(),
         });
     }

@@ -4,5 +4,5 @@ mod hours;
 mod rule;
 mod settings;
 
-pub use rule::{AlertFrame, AlertRule, Tracked, Trigger};
+pub use rule::{AlertFrame, AlertRule, AttributeState, Tracked, Trigger};
 pub use settings::AlertSettings;

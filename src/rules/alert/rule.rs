@@ -1,6 +1,6 @@
 //! Decides, frame by frame, when one alert is raised on one camera.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use jiff::tz::TimeZone;
@@ -26,6 +26,18 @@ pub struct Tracked {
     /// Where it was first seen, if it was already there when the camera came online.
     pub found_at: Option<BBox>,
     pub missing: bool,
+    /// By stage, for those that are asked about it.
+    pub attributes: BTreeMap<Name, AttributeState>,
+}
+
+/// What a rule may conclude from a stage.
+#[derive(Clone, Debug, PartialEq)]
+pub enum AttributeState {
+    /// It is still being asked. That ends within seconds.
+    Pending,
+    Known(Name),
+    /// The stage gave no answer in time. An alert must not be lost for that, so it passes for any label.
+    Unchecked,
 }
 
 pub struct AlertFrame<'a> {
@@ -43,6 +55,8 @@ pub struct AlertFrame<'a> {
 pub struct Trigger {
     pub kind: EventKind,
     pub objects: Vec<Tracked>,
+    /// The stages that it was raised without.
+    pub unchecked: Vec<Name>,
 }
 
 /// One object's time in the zone or in view, or one crowd's.
@@ -71,7 +85,7 @@ pub struct AlertRule {
     /// With the last time that it was large enough.
     crowd: Option<(AlertStay, StreamTime)>,
     /// The track, its direction and the time.
-    awaiting_speed: Vec<(u64, Direction, StreamTime)>,
+    waiting_crossings: Vec<(u64, Direction, StreamTime)>,
 }
 
 fn has_moved(from: BBox, to: BBox) -> bool {
@@ -87,7 +101,7 @@ impl AlertRule {
             is_new: true,
             stays: BTreeMap::new(),
             crowd: None,
-            awaiting_speed: Vec::new(),
+            waiting_crossings: Vec::new(),
         }
     }
 
@@ -102,6 +116,16 @@ impl AlertRule {
         if self.last.as_ref().is_none_or(|last| last.time < time) {
             self.last = Some(LastAlert { time, stream_time: None });
         }
+    }
+
+    /// The alert of that time was false, so it begins no cooldown.
+    pub fn withdraw(&mut self, time: Utc) {
+        self.last.take_if(|last| last.time == time);
+    }
+
+    /// Whether a crossing of this track waits for more to be known.
+    pub fn awaits(&self, track: u64) -> bool {
+        self.waiting_crossings.iter().any(|(own, ..)| *own == track)
     }
 
     /// The next stream may count its time from 0 again.
@@ -125,18 +149,19 @@ impl AlertRule {
         let wanted = self.settings.direction.as_ref().and_then(|word| frame.lines.get(line)?.direction_called(word));
         for (crossed, direction, track) in frame.crossings {
             if in_hours && crossed == line && wanted.is_none_or(|wanted| wanted == *direction) {
-                self.awaiting_speed.push((*track, *direction, frame.stream_time));
+                self.waiting_crossings.push((*track, *direction, frame.stream_time));
             }
         }
-        for crossing @ (track, direction, time) in std::mem::take(&mut self.awaiting_speed) {
+        for crossing @ (track, direction, time) in std::mem::take(&mut self.waiting_crossings) {
             let Some(object) = frame.objects.iter().find(|object| object.subject.track == track) else { continue };
             if self.is_wanted(object) && !self.is_cooling(frame) {
                 triggers.push(self.raise(frame, vec![object.clone()], Some(direction), None));
-            } else if self.settings.faster_than.is_some()
-                && object.speed_kmh.is_none()
-                && frame.stream_time.since(time) < SPEED_WAIT
-            {
-                self.awaiting_speed.push(crossing);
+                continue;
+            }
+            let lacks_speed = self.settings.faster_than.is_some() && object.speed_kmh.is_none();
+            let is_pending = self.stages_in(object, &AttributeState::Pending).next().is_some();
+            if is_pending || (lacks_speed && frame.stream_time.since(time) < SPEED_WAIT) {
+                self.waiting_crossings.push(crossing);
             }
         }
     }
@@ -195,8 +220,18 @@ impl AlertRule {
 
     fn is_wanted(&self, object: &Tracked) -> bool {
         let has_label = |labels: &Vec<String>| labels.iter().any(|label| same_label(label, &object.subject.label));
+        let has_attribute = |(stage, wanted): (&Name, &String)| match object.attributes.get(stage) {
+            Some(AttributeState::Known(label)) => same_label(label, wanted),
+            state => state == Some(&AttributeState::Unchecked),
+        };
         self.settings.labels.as_ref().is_none_or(has_label)
+            && self.settings.attributes.iter().all(has_attribute)
             && self.settings.faster_than.is_none_or(|limit| object.speed_kmh.is_some_and(|speed| speed > limit))
+    }
+
+    /// The stages of this rule that are in `state` for `object`.
+    fn stages_in(&self, object: &Tracked, state: &AttributeState) -> impl Iterator<Item = &Name> {
+        self.settings.attributes.keys().filter(move |stage| object.attributes.get(*stage) == Some(state))
     }
 
     fn has_lasted(&self, lasted: Duration) -> bool {
@@ -228,6 +263,8 @@ impl AlertRule {
             occupancy: self.settings.more_than.map(|_| objects.len() as u32),
             dwell_seconds: self.settings.lasting.and(lasted).map(|lasted| lasted.as_millis() as f64 / 1e3),
         };
-        Trigger { kind, objects }
+        let unchecked = objects.iter().flat_map(|object| self.stages_in(object, &AttributeState::Unchecked));
+        let unchecked = Vec::from_iter(unchecked.cloned().collect::<BTreeSet<_>>());
+        Trigger { kind, objects, unchecked }
     }
 }

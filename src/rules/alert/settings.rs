@@ -1,5 +1,7 @@
 //! The keys of an alert.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -21,6 +23,8 @@ pub struct AlertSettings {
     pub direction: Option<String>,
     /// Default: all of the camera's.
     pub labels: Option<Vec<String>>,
+    /// By stage: the label that it gives the object.
+    pub attributes: BTreeMap<Name, String>,
     /// More objects than this are in the zone, or without one in view.
     pub more_than: Option<u32>,
     /// The other conditions have held for this long.
@@ -35,6 +39,10 @@ pub struct AlertSettings {
     /// The least time between two of these alerts from one camera.
     pub cooldown: Span,
     pub clip: Option<ClipSettings>,
+    /// A question for `[llm]` about the alert's picture. A no holds the alert back.
+    pub verify: Option<String>,
+    /// Another, whose answer follows the alert as `alert.described`.
+    pub describe: Option<String>,
 }
 
 /// The video around an alert.

@@ -16,6 +16,7 @@ use crate::analysis::AlertView;
 use crate::deliver::Delivery;
 use crate::ingest::{Clip, PacketLog, SourceSettings, Stop};
 use crate::pipeline::AlertReport;
+use crate::service::llm::{AlertQuestions, LlmAsker, mark_unverified};
 use crate::service::monitor::Monitor;
 use crate::store::EvidenceKind;
 use crate::telemetry::Repeats;
@@ -28,10 +29,16 @@ const MAIN_PICTURE_LIMIT: Duration = Duration::from_secs(3);
 /// Few, because a waiting frame is a buffer that its decoder lacks.
 const MOST_WAITING: usize = 8;
 
-/// An alert that waits for its picture from `main_url`.
-struct MainPictureRequest {
+/// An alert with all that is needed to finish it.
+struct OpenAlert {
     alert: EventRecord,
     view: AlertView,
+    questions: Option<AlertQuestions>,
+}
+
+/// An alert that waits for its picture from `main_url`.
+struct MainPictureRequest {
+    open: OpenAlert,
     log: Arc<PacketLog>,
     settings: SourceSettings,
     deadline: Instant,
@@ -41,6 +48,7 @@ struct DeskCommons {
     delivery: Arc<Delivery>,
     monitor: Arc<Monitor>,
     recent: Arc<RecentEvidence>,
+    llm: Arc<LlmAsker>,
     clips: OpenClips,
     quality: AtomicU8,
     warnings: Mutex<Repeats>,
@@ -54,9 +62,14 @@ pub struct EvidenceDesk {
 }
 
 impl EvidenceDesk {
-    pub fn start(delivery: Arc<Delivery>, monitor: Arc<Monitor>, recent: Arc<RecentEvidence>) -> Result<Self> {
+    pub fn start(
+        delivery: Arc<Delivery>,
+        monitor: Arc<Monitor>,
+        recent: Arc<RecentEvidence>,
+        llm: Arc<LlmAsker>,
+    ) -> Result<Self> {
         let (clips, quality, warnings, stop) = Default::default();
-        let commons = Arc::new(DeskCommons { delivery, monitor, recent, clips, quality, warnings, stop });
+        let commons = Arc::new(DeskCommons { delivery, monitor, recent, llm, clips, quality, warnings, stop });
         let (requests, waiting) = crossbeam_channel::bounded(MOST_WAITING);
         let (for_pictures, for_clips) = (commons.clone(), commons.clone());
         let threads = [
@@ -75,17 +88,27 @@ impl EvidenceDesk {
         for (mut alert, view) in std::mem::take(&mut report.alerts) {
             commons.start_clip(&mut alert, view.frame.arrived, &report);
             commons.add_picture(&mut alert, &view, &view.frame.pixels);
+            let questions = AlertQuestions::of(&alert, report.config, &report.withdraw);
+            if questions.as_ref().is_some_and(AlertQuestions::verifies) {
+                mark_unverified(&mut alert, "the node stopped before the answer came");
+            }
             match report.config.main_ingest().filter(|_| main.has(view.frame.arrived)) {
-                Some(settings) => {
-                    let deadline = Instant::now() + MAIN_PICTURE_LIMIT;
-                    later.push(MainPictureRequest { alert, view, log: main.clone(), settings, deadline });
-                }
-                None => report.events.push(alert),
+                None if questions.is_none() => report.events.push(alert),
+                main_settings => later.push((OpenAlert { alert, view, questions }, main_settings)),
             }
         }
-        commons.publish(report.events, later.iter().map(|request| request.alert.clone()).collect());
-        for refused in later.into_iter().filter_map(|request| self.requests.try_send(request).err()) {
-            commons.publish(vec![refused.into_inner().alert], Vec::new());
+        commons.publish(report.events, later.iter().map(|(open, _)| open.alert.clone()).collect());
+        for (open, main_settings) in later {
+            let Some(settings) = main_settings else {
+                commons.release(open, None);
+                continue;
+            };
+            let deadline = Instant::now() + MAIN_PICTURE_LIMIT;
+            if let Err(refused) =
+                self.requests.try_send(MainPictureRequest { open, log: main.clone(), settings, deadline })
+            {
+                commons.release(refused.into_inner().open, None);
+            }
         }
     }
 
@@ -95,6 +118,7 @@ impl EvidenceDesk {
         for thread in &self.threads {
             thread.ends_within(limit / 2);
         }
+        self.commons.llm.finish();
     }
 }
 
@@ -108,6 +132,17 @@ impl DeskCommons {
     fn publish(&self, events: Vec<EventRecord>, held: Vec<EventRecord>) {
         events.iter().for_each(|event| self.monitor.event(event));
         self.delivery.events_holding(events, held);
+    }
+
+    /// For a held alert that has its last picture, which shows `shown`.
+    fn release(&self, OpenAlert { alert, view, questions }: OpenAlert, shown: Option<Arc<dyn Pixels>>) {
+        if !questions.as_ref().is_some_and(AlertQuestions::verifies) {
+            self.publish(vec![alert.clone()], Vec::new());
+        }
+        if let Some(questions) = questions {
+            let shown = shown.unwrap_or_else(|| view.frame.pixels.clone());
+            self.llm.ask(alert, questions, view, shown);
+        }
     }
 
     fn warn(&self, alert: &EventRecord, what: &str, error: &anyhow::Error) {
@@ -151,15 +186,16 @@ impl DeskCommons {
     fn answer_all(&self, requests: &Receiver<MainPictureRequest>) {
         while !self.stop.is_raised() || !requests.is_empty() {
             let Ok(mut request) = requests.recv_timeout(TICK) else { continue };
-            if let Some(sharper) = self.main_picture(&request) {
-                self.add_picture(&mut request.alert, &request.view, &sharper);
+            let sharper = self.main_picture(&request);
+            if let Some(sharper) = &sharper {
+                self.add_picture(&mut request.open.alert, &request.open.view, sharper);
             }
-            self.publish(vec![request.alert], Vec::new());
+            self.release(request.open, sharper);
         }
     }
 
     fn main_picture(&self, request: &MainPictureRequest) -> Option<Arc<dyn Pixels>> {
-        let MainPictureRequest { alert, view, log, settings, deadline } = request;
+        let MainPictureRequest { open: OpenAlert { alert, view, .. }, log, settings, deadline } = request;
         if self.stop.wait((view.frame.arrived + STREAM_OFFSET).saturating_duration_since(Instant::now())) {
             return None;
         }

@@ -1,0 +1,15 @@
+//! Second models on crops of tracked objects: whom to ask about and when, and what the answers come to.
+
+mod all;
+mod inquiry;
+mod reading;
+mod stage;
+mod timing;
+mod traits;
+mod view;
+mod votes;
+
+pub(super) use all::Stages;
+pub use reading::labels_given;
+pub(super) use stage::StageLoad;
+pub use traits::{IdentityNote, StageCounts, StageTraits};

@@ -1,0 +1,25 @@
+//! Notices a classifier or an embedding model whose pixels are scaled wrongly.
+
+use anyhow::Result;
+
+use super::check::{Comparing, Probe, variation};
+use super::{Info, Session};
+use crate::model::ModelTask;
+
+/// The least share of a vector that differs between pictures.
+const LEAST_VARIATION: f32 = 0.03;
+
+/// Whether it gives nearly one answer for all pictures, as a model does that gets pixels far too small.
+pub fn ignores_pictures(info: &Info, session: &mut Session) -> Result<bool> {
+    let Some(size) = info.input.fixed.filter(|_| !info.task.finds_boxes()) else { return Ok(false) };
+    let mut vectors = Probe::new(size, Comparing::Vectors(info.task)).vectors(session)?;
+    for scores in vectors.iter_mut().filter(|_| info.task == ModelTask::Classify) {
+        scores.iter_mut().for_each(|score| *score = score.max(f32::MIN_POSITIVE).ln());
+        let mean = scores.iter().sum::<f32>() / scores.len() as f32;
+        scores.iter_mut().for_each(|logit| *logit -= mean);
+    }
+    let spread: f32 = variation(&vectors, |value| value).iter().map(|value| value * value).sum();
+    let whole: f32 = vectors.iter().flatten().map(|value| value * value).sum();
+    tracing::debug!("{}: {:.3} of its answer depends on the picture", info.model, (spread / whole).sqrt());
+    Ok(spread <= LEAST_VARIATION.powi(2) * whole)
+}

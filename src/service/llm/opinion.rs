@@ -1,0 +1,95 @@
+//! An alert's questions, and what their answers do to it.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use super::client::chat;
+use super::verdict::verdict;
+use crate::analysis::AlertView;
+use crate::config::{CameraConfig, LlmSettings};
+use crate::draw::{Sheet, track_colour};
+use crate::pipeline::Withdraw;
+use crate::prepare::{Region, Resampler};
+use crate::types::{Event, EventKind, EventRecord, Pixels, Rect};
+
+/// Models shrink anything larger, and charge by the pixel.
+const LONGEST_SIDE: f32 = 1280.0;
+const QUALITY: u8 = 85;
+
+pub struct AlertQuestions {
+    pub(super) verify: Option<String>,
+    pub(super) describe: Option<String>,
+    withdraw: Withdraw,
+}
+
+impl AlertQuestions {
+    /// `None` if its rule asks nothing.
+    pub fn of(alert: &EventRecord, config: &CameraConfig, withdraw: &Withdraw) -> Option<Self> {
+        let EventKind::Alert { alert: name, .. } = &alert.kind else { return None };
+        let rule = config.alerts.get(name).filter(|rule| rule.verify.is_some() || rule.describe.is_some())?;
+        let verify = rule.verify.as_ref().map(|question| format!("{question} Begin your answer with yes or no."));
+        Some(Self { verify, describe: rule.describe.clone(), withdraw: withdraw.clone() })
+    }
+
+    /// Whether the alert has to wait for an answer.
+    pub fn verifies(&self) -> bool {
+        self.verify.is_some()
+    }
+
+    pub(super) fn record_verdict(&self, alert: &mut EventRecord, answer: Result<String>) {
+        match answer.as_deref().map(verdict) {
+            Ok(Some(is_yes)) => (alert.verified, alert.held_back, alert.verify_error) = (Some(is_yes), !is_yes, None),
+            Ok(None) => mark_unverified(alert, "the answer is neither yes nor no"),
+            Err(error) => mark_unverified(alert, &format!("{error:#}")),
+        }
+        alert.verify_answer = answer.ok();
+        if let (EventKind::Alert { alert: name, .. }, true) = (&alert.kind, alert.held_back) {
+            (self.withdraw)(name.clone(), alert.time);
+        }
+    }
+}
+
+pub fn mark_unverified(alert: &mut EventRecord, why: &str) {
+    alert.verified = Some(false);
+    alert.verify_error = Some(format!("unverified: {why}"));
+}
+
+/// Its objects have boxes but no captions, which would put the answer in the model's mouth.
+pub(super) fn question_picture(view: &AlertView, shown: &Arc<dyn Pixels>) -> Result<Vec<u8>> {
+    let shown = shown.view();
+    let whole = Rect::whole(shown.size);
+    let size = Region::scaled(whole, (LONGEST_SIDE / shown.size.long_side() as f32).min(1.0)).size;
+    let rgb = Resampler::default().copy(&shown, whole, size)?;
+    let mut sheet = Sheet { rgb, size, area: Rect::whole(view.frame.size()) };
+    sheet.conceal(&view.concealment);
+    view.objects.iter().for_each(|object| sheet.outline(object.bbox, track_colour(object.track)));
+    sheet.to_jpeg(QUALITY)
+}
+
+/// It has the alert's time, so that the two stand together in the history.
+pub(super) fn description(alert: &EventRecord, text: String) -> Option<EventRecord> {
+    let EventKind::Alert { alert: name, .. } = &alert.kind else { return None };
+    let kind = EventKind::AlertDescribed { alert: name.clone(), alert_id: alert.id.clone(), text };
+    let event = Event { id: ulid::Ulid::generate().to_string(), kind, ..alert.event.clone() };
+    Some(EventRecord { identity: alert.identity, ..event.into() })
+}
+
+/// For a recording, which can wait: the alert with its verdict, and then its description.
+pub fn ask_at_once(
+    settings: &LlmSettings,
+    mut alert: EventRecord,
+    questions: &AlertQuestions,
+    view: &AlertView,
+) -> Vec<EventRecord> {
+    let ask =
+        |question: &str| chat(settings, question, &question_picture(view, &view.frame.pixels)?, settings.timeout.0);
+    if let Some(question) = &questions.verify {
+        questions.record_verdict(&mut alert, ask(question));
+    }
+    let text = questions.describe.as_deref().filter(|_| !alert.held_back).and_then(|question| {
+        ask(question).inspect_err(|error| tracing::warn!("[llm]: an alert gets no description: {error:#}")).ok()
+    });
+    let described = text.and_then(|text| description(&alert, text));
+    [alert].into_iter().chain(described).collect()
+}

@@ -1,0 +1,229 @@
+//! The recent tracks of all cameras with their embeddings, and the joining of those that show one individual.
+//!
+//! Times are seconds on one clock for all cameras. Likenesses are in deviations; see [`SiteMeasure`].
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::site::{SiteMeasure, unit};
+
+const MOST_PROFILES: usize = 1000;
+const MOST_COMPANIONS: usize = 32;
+/// The site's measure is learnt from so many of the newest pairs. With fewer than it had, up to enough, it is kept.
+const LEAST_PAIRS: usize = 3;
+const ENOUGH_PAIRS: usize = 30;
+const MOST_PAIRS: usize = 300;
+/// What a join needs among so many individuals. Each e-fold more of them gives chance more tries, and adds to it.
+const LEAST_LIKENESS: f32 = 2.6;
+const USUAL_CROWD: f32 = 12.0;
+const CROWD_PRICE: f32 = 0.45;
+/// A single view needs this much more.
+const SINGLE_VIEW_PRICE: f32 = 1.0;
+/// The best individual must lead the next by this.
+const LEAST_LEAD: f32 = 0.5;
+/// One who has just gone out of sight is the likeliest to appear. That is worth this much, and half after so long.
+const RETURN_BONUS: f32 = 0.85;
+const RETURN_SECONDS: f64 = 10.0;
+/// With more tracks than this just gone, they share the bonus.
+const FEW_RETURNS: f32 = 12.0;
+/// What earlier views keep of their weight at each new one.
+const FADING: f32 = 0.9;
+
+/// A camera and its track.
+type TrackOfCamera = (u64, u64);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct GallerySettings {
+    pub remember_seconds: f64,
+    /// Added to the likeness that a join needs.
+    pub caution: f32,
+}
+
+/// One view of a track.
+pub struct Sighted {
+    pub track: u64,
+    pub embedding: Vec<f32>,
+    /// Lower for a poor view.
+    pub weight: f32,
+    /// The other tracks in view, and whether each is clearly another object and not a second box of this one.
+    pub companions: Vec<(u64, bool)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Identified {
+    pub identity: u64,
+    /// It is that of an earlier track.
+    pub is_joined: bool,
+}
+
+struct TrackProfile {
+    key: TrackOfCamera,
+    sum: Vec<f32>,
+    /// `sum` at length 1.
+    embedding: Vec<f32>,
+    views: usize,
+    own_identity: u64,
+    identity: u64,
+    companions: BTreeMap<u64, bool>,
+    /// When it was last seen, once its track has ended.
+    left: Option<f64>,
+}
+
+impl TrackProfile {
+    fn was_beside(&self, other: &Self) -> bool {
+        self.key.0 == other.key.0
+            && (self.companions.contains_key(&other.key.1) || other.companions.contains_key(&self.key.1))
+    }
+
+    fn is_joined(&self) -> bool {
+        self.identity != self.own_identity
+    }
+}
+
+pub struct Gallery {
+    pub settings: GallerySettings,
+    /// Oldest first.
+    profiles: Vec<TrackProfile>,
+    site: SiteMeasure,
+}
+
+impl Gallery {
+    pub fn new(settings: GallerySettings) -> Self {
+        Self { settings, profiles: Vec::new(), site: SiteMeasure::default() }
+    }
+
+    pub fn see(&mut self, camera: u64, seen: Sighted, now: f64, new_identity: impl FnOnce() -> u64) -> Identified {
+        let key = (camera, seen.track);
+        let own = self.profiles.iter().rposition(|profile| profile.key == key).unwrap_or_else(|| {
+            self.make_room();
+            let (identity, sum) = (new_identity(), vec![0.0; seen.embedding.len()]);
+            let (embedding, companions) = (Vec::new(), BTreeMap::new());
+            let profile = TrackProfile {
+                key,
+                sum,
+                embedding,
+                views: 0,
+                own_identity: identity,
+                identity,
+                companions,
+                left: None,
+            };
+            self.profiles.push(profile);
+            self.profiles.len() - 1
+        });
+        let profile = &mut self.profiles[own];
+        profile.sum.iter_mut().zip(&seen.embedding).for_each(|(sum, value)| *sum = FADING * *sum + seen.weight * value);
+        profile.embedding = unit(profile.sum.clone());
+        profile.views += 1;
+        for (track, is_apart) in seen.companions {
+            *profile.companions.entry(track).or_default() |= is_apart;
+        }
+        while profile.companions.len() > MOST_COMPANIONS {
+            profile.companions.pop_first();
+        }
+        self.undo_disproved_join(own);
+        if !self.profiles[own].is_joined() {
+            self.learn();
+            self.join(own, now);
+        }
+        Identified { identity: self.profiles[own].identity, is_joined: self.profiles[own].is_joined() }
+    }
+
+    /// The track has ended, and was last seen at `time`.
+    pub fn left(&mut self, camera: u64, track: u64, time: f64) {
+        if let Some(profile) = self.profiles.iter_mut().rfind(|profile| profile.key == (camera, track)) {
+            profile.left = Some(time);
+        }
+    }
+
+    pub fn forget_old(&mut self, now: f64) {
+        self.profiles.retain(|profile| profile.left.is_none_or(|left| now - left < self.settings.remember_seconds));
+    }
+
+    pub fn tracks(&self) -> usize {
+        self.profiles.len()
+    }
+
+    fn make_room(&mut self) {
+        if self.profiles.len() >= MOST_PROFILES {
+            self.profiles.remove(self.profiles.iter().position(|profile| profile.left.is_some()).unwrap_or(0));
+        }
+    }
+
+    /// One individual cannot be in two places of one picture.
+    fn undo_disproved_join(&mut self, own: usize) {
+        let profile = &self.profiles[own];
+        let is_twin = |other: &TrackProfile| {
+            other.key.0 == profile.key.0
+                && other.identity == profile.identity
+                && profile.companions.get(&other.key.1) == Some(&true)
+        };
+        if self.profiles[..own].iter().any(is_twin) {
+            self.profiles[own].identity = self.profiles[own].own_identity;
+        }
+    }
+
+    fn learn(&mut self) {
+        let by_key: BTreeMap<_, _> = self.profiles.iter().map(|profile| (profile.key, profile)).collect();
+        let mut pairs = BTreeSet::new();
+        for TrackProfile { key, companions, .. } in self.profiles.iter().rev() {
+            let others = companions.iter().filter(|(_, is_apart)| **is_apart).map(|(track, _)| (key.0, *track));
+            pairs.extend(
+                others.filter(|other| by_key.contains_key(other)).map(|other| [other.min(*key), other.max(*key)]),
+            );
+            if pairs.len() >= MOST_PAIRS {
+                break;
+            }
+        }
+        if pairs.len() < self.site.pairs.clamp(LEAST_PAIRS, ENOUGH_PAIRS) {
+            return;
+        }
+        let keys = Vec::from_iter(pairs.iter().flatten().copied().collect::<BTreeSet<_>>());
+        let members: Vec<_> = keys.iter().map(|key| (key.0, &by_key[key].embedding[..])).collect();
+        let pairs: Vec<_> =
+            pairs.iter().map(|pair| pair.map(|key| keys.partition_point(|other| *other < key))).collect();
+        self.site = SiteMeasure::learn(&members, &pairs);
+    }
+
+    /// Gives a track the identity of an earlier one, if one individual stands out.
+    fn join(&mut self, own: usize, now: f64) {
+        let profile = &self.profiles[own];
+        let mut ranked = Vec::from_iter(self.likenesses(own, now));
+        ranked.sort_by(|a, b| b.1.total_cmp(&a.1));
+        let needed = LEAST_LIKENESS
+            + self.settings.caution
+            + CROWD_PRICE * (ranked.len() as f32 / USUAL_CROWD).max(1.0).ln()
+            + if profile.views == 1 { SINGLE_VIEW_PRICE } else { 0.0 };
+        let Some(&(identity, best)) = ranked.first() else { return };
+        if best > needed && ranked.get(1).is_none_or(|(_, next)| best - next > LEAST_LEAD) {
+            let old = profile.identity;
+            self.profiles.iter_mut().filter(|other| other.identity == old).for_each(|other| other.identity = identity);
+        }
+    }
+
+    /// To each earlier individual that this track could be, by identity.
+    fn likenesses(&self, own: usize, now: f64) -> BTreeMap<u64, f32> {
+        let profile = &self.profiles[own];
+        let same: Vec<_> = self.profiles.iter().filter(|other| other.identity == profile.identity).collect();
+        let beside = self.profiles.iter().filter(|other| same.iter().any(|one| one.was_beside(other)));
+        let excluded: BTreeSet<u64> = beside.map(|other| other.identity).chain([profile.identity]).collect();
+        let candidates = || self.profiles[..own].iter().filter(|other| !excluded.contains(&other.identity));
+        // An open track of the same camera that is not in view is hidden behind something.
+        let freshness = |other: &TrackProfile| match other.left {
+            Some(left) => (RETURN_SECONDS / (RETURN_SECONDS + (now - left).max(0.0))) as f32,
+            None => f32::from(other.key.0 == profile.key.0),
+        };
+        let returns = candidates().map(freshness).filter(|&freshness| freshness > 0.5).count() as f32;
+        let bonus = if self.site.pairs == 0 { 0.0 } else { RETURN_BONUS * (FEW_RETURNS / returns).min(1.0) };
+        let (centred, mut best) = (self.site.centred((profile.key.0, &profile.embedding)), BTreeMap::new());
+        for other in candidates() {
+            let likeness = self.site.likeness(&centred, &self.site.centred((other.key.0, &other.embedding)));
+            let (most_alike, freshest) = best.entry(other.identity).or_insert((f32::MIN, 0.0_f32));
+            *most_alike = likeness.max(*most_alike);
+            *freshest = freshness(other).max(*freshest);
+        }
+        best.into_iter().map(|(identity, (likeness, freshness))| (identity, likeness + bonus * freshness)).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests;
