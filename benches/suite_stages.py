@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 
-import cv2
 import numpy as np
 import onnxruntime
+from PIL import Image
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
@@ -66,7 +66,7 @@ def figures(setting: Setting) -> Table:
 
 
 def first_classes(setting: Setting) -> Table:
-    """Python cuts the boxes that watchpost reports out of the same pictures, and resizes them with OpenCV."""
+    """Python cuts the boxes that watchpost reports out of the same pictures, and resizes them as torchvision does."""
     session = onnxruntime.InferenceSession(setting.data_file("models/squeezenet_fp16.onnx"))
     folder = setting.data_file("coco/images")
     rows: list[Row] = []
@@ -74,12 +74,12 @@ def first_classes(setting: Setting) -> Table:
         say(f"stages: first classes in {precision}")
         same = []
         for message in run(analyze(setting, [folder], {"kind": classifier_keys(setting)}, "--precision", precision)).messages:
-            picture = cv2.imread(str(folder / f"{message['camera']}.jpg"))
-            assert picture is not None
+            picture = Image.open(folder / f"{message['camera']}.jpg").convert("RGB")
             for found in message["objects"]:
                 x1, y1, x2, y2 = (int(value + 0.5) for value in found["box"])
-                crop = cv2.resize(picture[y1:y2, x1:x2], (CLASSIFIER_SIDE, CLASSIFIER_SIDE))
-                scores = session.run(None, {"data_0": crop.transpose(2, 0, 1)[None].astype(np.float16)})[0]
+                crop = picture.crop((x1, y1, x2, y2)).resize((CLASSIFIER_SIDE,) * 2, Image.Resampling.BILINEAR)
+                bgr_planes = np.array(crop, np.float16).transpose(2, 0, 1)[::-1]
+                scores = session.run(None, {"data_0": bgr_planes[None].copy()})[0]
                 same.append(found["attributes"]["kind"]["label"] == f"class{scores.argmax()}")
         rows.append({"Precision": precision, "Crops": len(same), "Same first class %": 100 * sum(same) / len(same)})
     return Table("SqueezeNet beside ONNX Runtime in Python", rows)

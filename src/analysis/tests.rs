@@ -9,4 +9,5 @@ mod outcomes;
 mod policies;
 mod rig;
 mod speed;
+mod stages;
 mod tracks;

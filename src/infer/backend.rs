@@ -89,7 +89,8 @@ impl Backend {
         builder.verify_cut()?;
         let mut choice = choose(builder, device, &hardware, classes)?;
         let (threads, sessions) = (request.threads.max(1), request.sessions.max(1));
-        let variant = builder.build(choice.setup, BuildOptions { classes, threads, sessions, shaped_for: device })?;
+        let variant = builder
+            .build(choice.setup, BuildOptions { classes, threads, sessions, shaped_for: device, serves: true })?;
         if let floats @ 1.. = builder.float_layers(choice.setup)? {
             choice.notes.push(format!("{} in floats, where 8 bits lose too much", counted(floats, "layer")));
         }
@@ -153,8 +154,10 @@ impl Backend {
         }
         builder.only_canvas = Some(canvas);
         let (threads, sessions) = (request.threads.max(1), request.sessions.max(1));
-        let variant =
-            builder.build(setup, BuildOptions { classes: &classes, threads, sessions, shaped_for: Device::Cpu })?;
+        let variant = builder.build(
+            setup,
+            BuildOptions { classes: &classes, threads, sessions, shaped_for: Device::Cpu, serves: true },
+        )?;
         drop(builder);
         release_memory();
         tracing::info!("{} takes whole frames of {canvas} through {runtime} in {precision}", self.info.model);

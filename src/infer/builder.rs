@@ -40,11 +40,13 @@ pub struct BuildOptions<'a> {
     pub sessions: usize,
     /// The device whose form of the graph is wanted: a reference for a GPU runs on the CPU.
     pub shaped_for: Device,
+    /// It will serve, and so be built again at the next start.
+    pub serves: bool,
 }
 
 impl<'a> BuildOptions<'a> {
     pub fn for_check(classes: &'a [u16], shaped_for: Device) -> Self {
-        Self { classes, threads: 1, sessions: 1, shaped_for }
+        Self { classes, threads: 1, sessions: 1, shaped_for, serves: false }
     }
 }
 
@@ -244,7 +246,11 @@ impl<'a> VariantBuilder<'a> {
         let mut target = self.target(setup, input.fixed, [least_batch, input.max_batch.max(least_batch)]);
         (target.threads, target.sessions) = (options.threads, options.sessions);
         target.recorded = self.request.cuda_graphs && selects && options.shaped_for == Device::Cuda;
-        if matches!(setup.device, Device::Tensorrt | Device::Npu | Device::IntelGpu) {
+        let has_engine = matches!(setup.device, Device::Tensorrt | Device::Npu | Device::IntelGpu);
+        // Compiling a stage's many small layers would take longer than all its work on a short file.
+        let is_slow_to_compile =
+            options.serves && self.layout() == Layout::Vector && setup.runtime == Runtime::OpenVino;
+        if has_engine || is_slow_to_compile {
             let hardware = runtime::hardware(setup.device, target.gpu)?;
             let form = (
                 setup,
@@ -257,7 +263,7 @@ impl<'a> VariantBuilder<'a> {
             );
             target.compiled =
                 self.cache.folder("engine", &format!("{hardware} {:?} {form:?}", setup.runtime.library()?));
-            if target.compiled.as_ref().and_then(|folder| folder.read_dir().ok()?.next()).is_none() {
+            if has_engine && target.compiled.as_ref().and_then(|folder| folder.read_dir().ok()?.next()).is_none() {
                 tracing::info!("building the {} engine for {}, which can take minutes", setup.precision, setup.device);
             }
         }

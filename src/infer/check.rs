@@ -15,7 +15,9 @@ use crate::types::{Detection, Size};
 /// Between YOLOv8n in INT8, which is sound at 0.98, and YOLOX-nano with every layer in INT8, which strays to 0.80.
 pub const LEAST_AGREEMENT: f32 = 0.85;
 /// With less, over one first class in twenty changes among ImageNet's thousand.
-const LEAST_VECTOR_AGREEMENT: f32 = 0.98;
+const LEAST_CLASS_AGREEMENT: f32 = 0.98;
+/// Joins are decided by small differences in distance. At 0.99, OSNet in INT8 joins strangers that FP32 keeps apart.
+const LEAST_EMBEDDING_AGREEMENT: f32 = 0.998;
 /// A model that gives one vector is judged by how that differs between so many pictures.
 const VECTOR_PICTURES: u64 = 8;
 /// FP16 holds no smaller score.
@@ -47,7 +49,11 @@ pub enum Comparing {
 
 impl Comparing {
     pub fn least_agreement(self) -> f32 {
-        if let Self::Vectors(_) = self { LEAST_VECTOR_AGREEMENT } else { LEAST_AGREEMENT }
+        match self {
+            Self::Outputs | Self::Boxes => LEAST_AGREEMENT,
+            Self::Vectors(ModelTask::Embed) => LEAST_EMBEDDING_AGREEMENT,
+            Self::Vectors(_) => LEAST_CLASS_AGREEMENT,
+        }
     }
 }
 

@@ -101,7 +101,7 @@ fn compare_setups(builder: &VariantBuilder, device: Device, options: BuildOption
         let given = answer(&mut session)?;
         let agreement = reference.as_ref().filter(|_| !is_plain).map(|reference| reference.agreement(&given));
         if let Some(agreement) = agreement.filter(|&agreement| agreement < least) {
-            bail!("it failed the self-check: agreement with fp32 is {agreement:.2}, and {least} is needed");
+            bail!("it failed the self-check: agreement with fp32 is {agreement:.3}, and {least} is needed");
         }
         Ok((session, agreement))
     };

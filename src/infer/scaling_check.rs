@@ -6,13 +6,20 @@ use super::check::{Comparing, Probe, variation};
 use super::{Info, Session};
 use crate::model::ModelTask;
 
+const PICTURES: usize = 3;
 /// The least share of a vector that differs between pictures.
 const LEAST_VARIATION: f32 = 0.03;
 
 /// Whether it gives nearly one answer for all pictures, as a model does that gets pixels far too small.
 pub fn ignores_pictures(info: &Info, session: &mut Session) -> Result<bool> {
     let Some(size) = info.input.fixed.filter(|_| !info.task.finds_boxes()) else { return Ok(false) };
-    let mut vectors = Probe::new(size, Comparing::Vectors(info.task)).vectors(session)?;
+    let mut probe = Probe::new(size, Comparing::Vectors(info.task));
+    probe.pictures.truncate(PICTURES);
+    // Each gets a colour cast of its own, because to a model that pools them the plain pictures are much alike.
+    for (strong, picture) in probe.pictures.iter_mut().enumerate() {
+        picture.iter_mut().enumerate().filter(|(at, _)| at % 3 != strong).for_each(|(_, value)| *value /= 2);
+    }
+    let mut vectors = probe.vectors(session)?;
     for scores in vectors.iter_mut().filter(|_| info.task == ModelTask::Classify) {
         scores.iter_mut().for_each(|score| *score = score.max(f32::MIN_POSITIVE).ln());
         let mean = scores.iter().sum::<f32>() / scores.len() as f32;

@@ -61,7 +61,8 @@ pub fn try_every_way(
     builder.hardware(device).map_err(|error| Untried::Unfit(one_line(&error)))?;
     builder.verify_cut()?;
     let classes = builder.all_classes();
-    let options = BuildOptions { classes: &classes, threads: request.threads, sessions: 1, shaped_for: device };
+    let options =
+        BuildOptions { classes: &classes, threads: request.threads, sessions: 1, shaped_for: device, serves: false };
     let reference = Reference::new(&builder, options, pictures)?;
     for &runtime in runtimes_of(device) {
         let precisions = runtime.precisions(device).unwrap_or_else(|error| {

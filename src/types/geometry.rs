@@ -89,6 +89,8 @@ impl Rect {
     /// The whole pixels of `picture` that are closest to `bbox`, and at least one.
     pub(crate) fn nearest(bbox: BBox, picture: Size) -> Self {
         let span = |low: f32, high: f32, limit: u32| {
+            // From the tenths that a message gives, so that its reader can cut the same crop.
+            let [low, high] = Point::new(low, high).rounded();
             let start = (low.round() as u32).min(limit.saturating_sub(1));
             (start, (high.round() as u32).min(limit).max(start + 1) - start)
         };

@@ -2,7 +2,8 @@
 
 mod brokers;
 mod clips;
-mod examples;
+pub mod examples;
+mod llm;
 mod pictures;
 mod rules;
 

@@ -32,6 +32,7 @@ mod scenes;
 mod schemas;
 mod shards;
 mod sleep;
+mod stages;
 mod starved;
 mod state;
 mod state_folder;

@@ -11,7 +11,7 @@ use crate::types::{BBox, Figure, Name, Object, StageAnswer, StreamTime};
 
 /// The most answers of one round, for a label and for an embedding.
 const MOST_VOTES: u32 = 3;
-const MOST_VIEWS: u32 = 3;
+const MOST_VIEWS: u32 = 5;
 /// So long after its first answer, a stage's opinion is told although its round is not over.
 const SETTLING: Duration = Duration::from_millis(1600);
 /// Rules wait this long for a first answer.

@@ -8,10 +8,10 @@ use crate::model::ModelTask;
 use crate::types::{BBox, StreamTime};
 
 /// The pause after the first question of a round. Each further one is this many times longer.
-const FIRST_PAUSE: Duration = Duration::from_millis(550);
+const FIRST_PAUSE: Duration = Duration::from_millis(380);
 const PAUSE_GROWTH: f32 = 1.5;
 /// How long a question of a round waits for a good view before it takes any.
-const PATIENCE: Duration = Duration::from_millis(750);
+const PATIENCE: Duration = Duration::from_millis(300);
 const PAUSE_AFTER_DROP: Duration = Duration::from_secs(1);
 /// An object that has grown this much, or whose shape has changed as much, is worth another look at once.
 const CHANGED: f32 = 2.0;

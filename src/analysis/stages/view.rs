@@ -3,7 +3,7 @@
 use crate::types::{BBox, Object, Size, View};
 
 /// The share of a box that others may cover in a clear view, and in any view that an embedding is made from.
-const CLEAR: f32 = 0.2;
+const CLEAR: f32 = 0.3;
 const MOSTLY_HIDDEN: f32 = 0.6;
 const CLEAR_SCORE: f32 = 0.5;
 /// A view with less than this share of the size or the sharpness of an earlier one is poor.

@@ -9,8 +9,8 @@ const FADING: f32 = 0.6;
 /// The score that is sure after one good view, and after more.
 const SURE_AT_ONCE: f32 = 0.9;
 const SURE: f32 = 0.7;
-/// A later answer for another label reopens the question only with this score.
-const DISPUTING: f32 = 0.5;
+/// An answer with less is a guess. It reopens no question, and after two a round gives up.
+const GUESS: f32 = 0.5;
 /// A label with less weight than this is forgotten.
 const NEGLIGIBLE: f32 = 0.001;
 
@@ -28,9 +28,10 @@ impl LabelVotes {
     pub fn add(&mut self, ballot: &Ballot, weight: f32, is_in_round: bool) -> bool {
         let Some((first, score)) = ballot.first() else { return false };
         let agrees = self.leader().is_none_or(|(leader, _)| leader == first);
-        if !is_in_round && !agrees && *score < DISPUTING {
+        if !is_in_round && !agrees && *score < GUESS {
             return false;
         }
+        let is_hopeless = *score < GUESS && self.leader().is_some_and(|(_, best)| best < GUESS);
         self.totals.values_mut().for_each(|total| *total *= FADING);
         self.totals.retain(|_, total| *total > NEGLIGIBLE);
         self.weight = FADING * self.weight + weight;
@@ -40,7 +41,7 @@ impl LabelVotes {
         let needed = if self.weight > 1.0 { SURE } else { SURE_AT_ONCE };
         let is_sure =
             self.weight >= 1.0 && self.leader().is_some_and(|(leader, score)| leader == first && score >= needed);
-        !agrees || (is_in_round && !is_sure)
+        !is_hopeless && (!agrees || (is_in_round && !is_sure))
     }
 
     /// With its mean score.

@@ -4,7 +4,9 @@ use std::cell::Cell;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use crate::analysis::{AlertView, Analysis, Context, Effect, Input, ModelTraits, Occurrence, Pacing, Placement, Work};
+use crate::analysis::{
+    AlertView, Analysis, Context, Effect, Input, ModelTraits, Occurrence, Pacing, Placement, Purpose, Work,
+};
 use crate::config::CameraConfig;
 use crate::infer::task::Findings;
 use crate::ingest::Facts;
@@ -86,6 +88,12 @@ pub fn config(settings: serde_json::Value) -> CameraConfig {
 pub struct OpenWork {
     pub work: Work,
     people: Vec<BBox>,
+}
+
+impl OpenWork {
+    pub fn is_for_stage(&self) -> bool {
+        matches!(self.work.purpose, Purpose::Stage { .. })
+    }
 }
 
 pub struct Rig {
@@ -201,8 +209,10 @@ impl Rig {
         self.step(Input::Answered { purpose: work.purpose, findings, took: Duration::from_millis(10) });
     }
 
+    /// Stages' work stays open.
     pub fn answer_all(&mut self) {
-        while let Some(open) = self.open.pop() {
+        while let Some(position) = self.open.iter().rposition(|open| !open.is_for_stage()) {
+            let open = self.open.remove(position);
             self.answer(open);
         }
     }

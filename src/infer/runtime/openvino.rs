@@ -124,15 +124,13 @@ fn build(graph: &RuntimeGraph, target: &Target, fixed: Option<Size>) -> Result<C
         core.set_properties(&device, properties)?;
         // Not a public property, so a release without it must still work.
         let _ = core.set_property(&device, &RwPropertyKey::Other("CPU_RUNTIME_CACHE_CAPACITY".into()), KERNELS_KEPT);
-    } else {
-        if target.device == Device::IntelGpu {
-            // It computes in FP16 unless told otherwise.
-            let floats = if target.precision == Precision::Fp32 { "f32" } else { "f16" };
-            core.set_property(&device, &RwPropertyKey::HintInferencePrecision, floats)?;
-        }
-        let folder = target.compiled.as_deref().and_then(Path::to_str).unwrap_or_default();
-        core.set_property(&device, &RwPropertyKey::CacheDir, folder)?;
+    } else if target.device == Device::IntelGpu {
+        // It computes in FP16 unless told otherwise.
+        let floats = if target.precision == Precision::Fp32 { "f32" } else { "f16" };
+        core.set_property(&device, &RwPropertyKey::HintInferencePrecision, floats)?;
     }
+    let folder = target.compiled.as_deref().and_then(Path::to_str).unwrap_or_default();
+    core.set_property(&device, &RwPropertyKey::CacheDir, folder)?;
     core.compile_model(&model, device).context("OpenVINO cannot compile the graph")
 }
 

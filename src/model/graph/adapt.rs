@@ -4,9 +4,8 @@ use prost::Message;
 
 use super::description::Description;
 use super::proto::{Model, Node, Tensor, Value, element};
+use super::scaling::PIXELS;
 
-/// The input of every rewritten graph: `u8`, `[batch, height, width, 3]`.
-pub const PIXELS: &str = "watchpost_pixels";
 /// The second input of the original RT-DETR and of D-FINE.
 pub(super) const TARGET_SIZES: &str = "orig_target_sizes";
 

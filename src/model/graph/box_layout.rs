@@ -24,7 +24,7 @@ pub(super) fn recognise(
         return Some(Layout::Rtdetr);
     }
     let cells = size.map(|size| [8, 16, 32].map(|stride| size.area() / (stride * stride)).iter().sum::<usize>());
-    if logits_and_boxes(outputs).is_some() {
+    if extra == 0 && logits_and_boxes(outputs).is_some() {
         let rows = outputs[0].shape.get(1).copied().flatten();
         let has_cells = rows.is_some_and(|rows| Some(rows) == cells || rows > MOST_QUERIES);
         return Some(if has_cells || head == Some(HeadKind::Distances) { Layout::Yolonas } else { Layout::Detr });

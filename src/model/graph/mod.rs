@@ -26,7 +26,7 @@ mod variant;
 mod vector;
 mod vector_trunk;
 
-pub use adapt::{PIXELS, adapt};
+pub use adapt::adapt;
 pub use branch::Convolution;
 pub use calibrate::{Calibration, Observer};
 pub use cut::{Cut, HeadKind};
@@ -37,6 +37,7 @@ pub use head::{Head, HeadLevel, LateBranch};
 pub use labels::naming_advice;
 pub use quantise::{Dialect, Int8};
 pub use read::Onnx;
+pub use scaling::PIXELS;
 pub use scaling::Scaling;
 pub use synthetic_picture::synthetic_picture;
 pub use trunk::{Numbers, Trunk};

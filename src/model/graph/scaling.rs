@@ -3,6 +3,9 @@
 use super::proto::{Graph, Node, Tensor};
 use crate::model::{ChannelOrder, ModelHints};
 
+/// The input of every rewritten graph: `u8`, `[batch, height, width, 3]`.
+pub const PIXELS: &str = "watchpost_pixels";
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Scaling {
     pub bgr: bool,

@@ -6,11 +6,11 @@ use anyhow::Result;
 use half::f16;
 use prost::Message;
 
-use super::adapt::PIXELS;
 use super::calibrate::{Calibration, Observer};
 use super::fragility;
 use super::proto::{Graph, Model, Node, Tensor, Value, element};
 use super::quantise::{self, Dialect, Int8};
+use super::scaling::PIXELS;
 
 /// The arithmetic that is written into a graph.
 #[derive(Clone, Copy)]

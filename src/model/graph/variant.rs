@@ -3,12 +3,12 @@
 use anyhow::{Context, Result};
 use prost::Message;
 
-use super::adapt::PIXELS;
 use super::branch;
 use super::cut::{Cut, HeadKind};
 use super::head::{Head, HeadLevel, LateBranch};
 use super::proto::{Graph, Node, Value, element};
 use super::quantise;
+use super::scaling::PIXELS;
 use super::select::{MOST_CLASSES, select};
 use super::simplify::{lower_opset, narrowed};
 use super::trunk::Numbers;

@@ -3,10 +3,10 @@
 use anyhow::{Result, bail, ensure};
 use prost::Message;
 
-use super::adapt::PIXELS;
 use super::description::{Coding, Description};
 use super::proto::{Graph, Model, Node, Tensor, Value, element};
 use super::quantise::quantise;
+use super::scaling::PIXELS;
 use super::simplify::{gather_constants, lower_opset, raise_opset, replace};
 use super::trunk::{Numbers, Trunk};
 use super::vector::last_squashing;

@@ -13,15 +13,15 @@ const LEAST_PAIRS: usize = 3;
 const ENOUGH_PAIRS: usize = 30;
 const MOST_PAIRS: usize = 300;
 /// What a join needs among so many individuals. Each e-fold more of them gives chance more tries, and adds to it.
-const LEAST_LIKENESS: f32 = 2.6;
+const LEAST_LIKENESS: f32 = 2.4;
 const USUAL_CROWD: f32 = 12.0;
 const CROWD_PRICE: f32 = 0.45;
-/// A single view needs this much more.
-const SINGLE_VIEW_PRICE: f32 = 1.0;
+/// One view, and two, need this much more.
+const FEW_VIEWS_PRICE: [f32; 2] = [1.2, 0.2];
 /// The best individual must lead the next by this.
 const LEAST_LEAD: f32 = 0.5;
 /// One who has just gone out of sight is the likeliest to appear. That is worth this much, and half after so long.
-const RETURN_BONUS: f32 = 0.85;
+const RETURN_BONUS: f32 = 0.6;
 const RETURN_SECONDS: f64 = 10.0;
 /// With more tracks than this just gone, they share the bonus.
 const FEW_RETURNS: f32 = 12.0;
@@ -192,7 +192,7 @@ impl Gallery {
         let needed = LEAST_LIKENESS
             + self.settings.caution
             + CROWD_PRICE * (ranked.len() as f32 / USUAL_CROWD).max(1.0).ln()
-            + if profile.views == 1 { SINGLE_VIEW_PRICE } else { 0.0 };
+            + FEW_VIEWS_PRICE.get(profile.views - 1).unwrap_or(&0.0);
         let Some(&(identity, best)) = ranked.first() else { return };
         if best > needed && ranked.get(1).is_none_or(|(_, next)| best - next > LEAST_LEAD) {
             let old = profile.identity;

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-/// A camera's own mean is drawn towards the site's, and that towards zero, as if by so many more individuals.
-const PRIOR_WEIGHT: f32 = 2.0;
+/// The site's mean is drawn towards zero, and a camera's own towards that, as if by so many more individuals.
+const SITE_PRIOR: f32 = 2.0;
+const CAMERA_PRIOR: f32 = 4.0;
 /// A few pairs may agree by chance.
 const LEAST_DEVIATION: f32 = 0.1;
 
@@ -38,8 +39,8 @@ pub fn unit(mut vector: Vec<f32>) -> Vec<f32> {
     vector
 }
 
-fn shrunk_mean<'a>(vectors: impl Iterator<Item = &'a [f32]>, prior: &[f32]) -> Vec<f32> {
-    let (mut sum, mut weight): (Vec<f32>, _) = (prior.iter().map(|value| value * PRIOR_WEIGHT).collect(), PRIOR_WEIGHT);
+fn shrunk_mean<'a>(vectors: impl Iterator<Item = &'a [f32]>, prior: &[f32], mut weight: f32) -> Vec<f32> {
+    let mut sum: Vec<f32> = prior.iter().map(|value| value * weight).collect();
     for vector in vectors {
         sum.iter_mut().zip(vector).for_each(|(sum, value)| *sum += value);
         weight += 1.0;
@@ -50,11 +51,12 @@ fn shrunk_mean<'a>(vectors: impl Iterator<Item = &'a [f32]>, prior: &[f32]) -> V
 impl SiteMeasure {
     /// Each of `pairs` holds the positions of two `members` that are known to differ. There are at least two.
     pub fn learn(members: &[Appearance], pairs: &[[usize; 2]]) -> Self {
-        let common_centre = shrunk_mean(members.iter().map(|(_, vector)| *vector), &vec![0.0; members[0].1.len()]);
+        let common_centre =
+            shrunk_mean(members.iter().map(|(_, vector)| *vector), &vec![0.0; members[0].1.len()], SITE_PRIOR);
         let mut centres = BTreeMap::new();
         for (camera, _) in members {
             let own = members.iter().filter(|(other, _)| other == camera).map(|(_, vector)| *vector);
-            centres.entry(*camera).or_insert_with(|| shrunk_mean(own, &common_centre));
+            centres.entry(*camera).or_insert_with(|| shrunk_mean(own, &common_centre, CAMERA_PRIOR));
         }
         let site = Self { centres, common_centre, ..Self::default() };
         let centred: Vec<_> = members.iter().map(|member| site.centred(*member)).collect();

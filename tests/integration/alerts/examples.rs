@@ -13,7 +13,7 @@ use crate::support::process::{Node, analyze, ffmpeg, model};
 use crate::support::receiver::{Receiver, SECRET};
 use crate::support::{asset, eventually};
 
-fn example(name: &str, clip: &Path, sink: &str) -> String {
+pub fn example(name: &str, clip: &Path, sink: &str) -> String {
     let text = std::fs::read_to_string(format!("{}/configs/{name}.toml", env!("CARGO_MANIFEST_DIR"))).unwrap();
     let change = |line: &str| match line.split_once(" = ") {
         Some(("url", url)) if url.contains("rtsp") => {

@@ -10,7 +10,7 @@ use crate::support::eventually;
 use crate::support::process::{Node, analyze};
 use watchpost::types::BBox;
 
-const BUILDING: &str = "privacy_masks = [[[0.4, 0], [0.8, 0], [0.8, 0.2], [0.4, 0.2]]]\n";
+pub const BUILDING: &str = "privacy_masks = [[[0.4, 0], [0.8, 0], [0.8, 0.2], [0.4, 0.2]]]\n";
 
 fn pixels(picture: &RgbImage, area: BBox) -> impl Iterator<Item = (u32, u32)> + use<> {
     let scale = picture.width() as f32 / 768.0;
@@ -27,7 +27,7 @@ fn difference(a: &RgbImage, b: &RgbImage, area: BBox) -> f32 {
     mean(pixels(a, area).map(|(x, y)| a.get_pixel(x, y)[1].abs_diff(b.get_pixel(x, y)[1])))
 }
 
-fn is_masked(picture: &RgbImage) -> bool {
+pub fn is_masked(picture: &RgbImage) -> bool {
     mean(pixels(picture, BBox::new(320.0, 10.0, 600.0, 105.0)).map(|(x, y)| picture.get_pixel(x, y)[0])) < 3.0
 }
 

@@ -3,12 +3,14 @@
 pub mod broker;
 pub mod browser;
 pub mod camera;
+pub mod chat_server;
 pub mod detection;
 pub mod graphs;
 pub mod media_server;
 pub mod process;
 pub mod proxy;
 pub mod receiver;
+pub mod stage_graphs;
 pub mod web_camera;
 
 use std::path::PathBuf;

@@ -34,6 +34,7 @@ pub fn needs(config: &Config, runtimes: &[RuntimeReport]) -> Vec<Finding> {
         .flat_map(|camera| [camera.model.as_deref().or(Some(DEFAULT_MODEL)), camera.shadow.as_deref()])
         .chain(config.tiers.iter().map(|tier| tier.model.as_deref()))
         .flatten()
+        .chain(config.stages.values().map(|stage| stage.model.as_str()))
         .collect();
     tiers.chain(decoders).chain(models.into_iter().map(|name| model(name, config))).collect()
 }
