@@ -75,7 +75,13 @@ def parse_arguments() -> argparse.Namespace:
     add("--seconds", type=positive, default=30, help="longest live measurement (default: 30)")
     add("--minutes", type=positive, default=20, help="length of `soak` (default: 20)")
     add("--baseline", type=Path, metavar="BINARY", help="for `scenes`, `live` and `site`: another build")
-    add("--scenes", type=words, default=(), metavar="A,B", help="for `scenes`: names, or their beginnings; for `stages`: tables")
+    add(
+        "--scenes",
+        type=words,
+        default=(),
+        metavar="A,B",
+        help="for `scenes`: names, or their beginnings; for `stages`: tables",
+    )
     add("--rates", type=counts, metavar="N,M", help="for `scenes`: the fps to count at (default: 4,5,6,10)")
     add("--quick", action="store_true", help="for `scenes`: one round, defaults only, counts at 5 fps, cached baseline")
     add("--json", type=Path, metavar="FILE", help="also write the results there")

@@ -8,6 +8,8 @@ import shlex
 import subprocess
 import tempfile
 import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -59,3 +61,16 @@ def run(command: list[str]) -> Run:
             raise BenchError(f"{shlex.join(command)} ended with status {process.returncode}:\n{log.read()[-2000:]}")
         messages = [json.loads(line) for line in output if line.startswith("{")]
     return Run(messages, usage.ru_utime + usage.ru_stime, peak)
+
+
+def run_together(jobs: list[Callable[[], Run]]) -> list[Run]:
+    """All take turns on one core, so that a drift in the machine's speed touches each of them alike."""
+    core = max(os.sched_getaffinity(0))
+
+    def run_on_core(job: Callable[[], Run]) -> Run:
+        # On Linux this binds the calling thread alone, and the program that it starts.
+        os.sched_setaffinity(0, {core})
+        return job()
+
+    with ThreadPoolExecutor(len(jobs)) as pool:
+        return list(pool.map(run_on_core, jobs))

@@ -71,9 +71,11 @@ def rows(setting: Setting, analyze: Callable[[list[Path]], list[Message]]) -> It
         else:
             clip, same = setting.data_file(f"scenes/{scene}.mp4"), {}
             labels = truth.from_json_lines(clip.with_suffix(".jsonl"))
-        parts = {}
+        parts: dict[Path, int] = {}
         for first, last, change in ((start, cut, ""), (cut, end, ",hflip,eq=brightness=-0.1:gamma=0.85")):
-            options = f"-vf trim=start_frame={first}:end_frame={last},setpts=PTS-STARTPTS{change} -preset ultrafast -crf 18"
+            options = (
+                f"-vf trim=start_frame={first}:end_frame={last},setpts=PTS-STARTPTS{change} -preset ultrafast -crf 18"
+            )
             parts[ffmpeg(clip, options, setting.scratch / f"{scene}-{first}-{last}-{len(parts)}.mp4")] = first
         found = tracks(analyze(list(parts)), labels, {path.stem: first for path, first in parts.items()}, same)
         row: Row = {"Scene": scene, "Frames": f"{start} to {end}", "Cut at": cut}

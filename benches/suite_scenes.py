@@ -1,15 +1,14 @@
 """Accuracy, identities, counts and CPU time on every scene, beside other trackers and an earlier build."""
 
-import os
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from statistics import mean, median
 
 from crossings import crossing_rows
 from identity import identity_scores
-from measure import Message, Run
+from measure import Message, Run, run_together
 from peers import peer_idf1
 from report import Row, Table
 from scenes import Scene, chosen_scenes
@@ -68,16 +67,7 @@ def measure(setting: Setting, scene: Scene, systems: list[System]) -> list[Resul
 
 
 def analyze_together(systems: list[System], source: Path, labels: list[str]) -> list[Run]:
-    """All take turns on one core, so that a drift in the machine's speed touches each of them alike."""
-    core = max(os.sched_getaffinity(0))
-
-    def analyze(system: System) -> Run:
-        # On Linux this binds the calling thread alone, and the program that it starts.
-        os.sched_setaffinity(0, {core})
-        return system.analyze(source, labels)
-
-    with ThreadPoolExecutor(len(systems)) as pool:
-        return list(pool.map(analyze, systems))
+    return run_together([partial(system.analyze, source, labels) for system in systems])
 
 
 def accuracy(scene: Scene, messages: list[Message]) -> Row:

@@ -4,6 +4,7 @@ import contextlib
 import io
 import json
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -15,7 +16,7 @@ from pycocotools.cocoeval import COCOeval
 
 import reidentification
 from contenders import FPS
-from measure import Message, run
+from measure import Message, Run, run, run_together
 from report import Row, Table
 from setting import Setting, ffmpeg, say
 from suite_cost import OPENING_FRAMES, ms_per_frame
@@ -73,7 +74,9 @@ def first_classes(setting: Setting) -> Table:
     for precision in ("fp32", "auto"):
         say(f"stages: first classes in {precision}")
         same = []
-        for message in run(analyze(setting, [folder], {"kind": classifier_keys(setting)}, "--precision", precision)).messages:
+        for message in run(
+            analyze(setting, [folder], {"kind": classifier_keys(setting)}, "--precision", precision)
+        ).messages:
             picture = Image.open(folder / f"{message['camera']}.jpg").convert("RGB")
             for found in message["objects"]:
                 x1, y1, x2, y2 = (int(value + 0.5) for value in found["box"])
@@ -99,22 +102,28 @@ def cost(setting: Setting) -> Table:
         "Classifier": {"kind": both["kind"]},
         "Re-identification": {"who": both["who"]},
         "Both": both,
-        "Both, on every box of every frame": {name: f"{keys}\nevery = '0s'" for name, keys in both.items()},
     }
+    naive = {"Both, on every box of every frame": {name: f"{keys}\nevery = '0s'" for name, keys in both.items()}}
     clip = setting.reference_clip
     opening = ffmpeg(clip, f"-an -c:v copy -frames:v {OPENING_FRAMES}", setting.scratch / "opening.mp4")
-    costs: dict[str, list[tuple[float, float]]] = {name: [] for name in variants}
     run(analyze(setting, [opening], both, "--labels", "person"))
+
+    def runs(source: Path, chosen: dict[str, dict[str, str]]) -> list[Run]:
+        commands = [analyze(setting, [source], stages, "--labels", "person") for stages in chosen.values()]
+        return run_together([partial(run, command) for command in commands])
+
+    costs: dict[str, list[tuple[float, float]]] = {name: [] for name in variants | naive}
     for number in range(setting.rounds):
-        for name in list(variants)[:: -1 if number % 2 else 1]:
-            short, whole = (run(analyze(setting, [it], variants[name], "--labels", "person")) for it in (opening, clip))
+        # One round is enough for a cost that is several times the others.
+        chosen = variants if number else variants | naive
+        for name, short, whole in zip(chosen, runs(opening, chosen), runs(clip, chosen), strict=True):
             costs[name].append((ms_per_frame(short, whole), whole.cpu_seconds))
             say(f"stages: round {number + 1}, {name}: {costs[name][-1][0]:.1f} ms a frame")
     rows: list[Row] = []
     for name, own in costs.items():
         row: Row = {"Stages": name, "CPU ms a frame": median(per_frame for per_frame, _ in own)}
         for position, column in enumerate(("More CPU %", "More with start-up %")):
-            ratios = (ours[position] / plain[position] for ours, plain in zip(own, costs["None"], strict=True))
+            ratios = (ours[position] / plain[position] for ours, plain in zip(own, costs["None"], strict=False))
             row[column] = 100 * (median(ratios) - 1)
         rows.append(row)
     return Table("Stages on the reference job", rows)

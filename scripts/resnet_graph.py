@@ -9,8 +9,9 @@ import argparse
 from pathlib import Path
 
 import onnx
-from detr_graph import Graph
 from onnx import TensorProto, helper
+
+from detr_graph import Graph
 
 STAGES = 4
 BLOCKS = 2

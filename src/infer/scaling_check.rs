@@ -7,8 +7,8 @@ use super::{Info, Session};
 use crate::model::ModelTask;
 
 const PICTURES: usize = 3;
-/// The least share of a vector that differs between pictures.
-const LEAST_VARIATION: f32 = 0.03;
+/// The least share of a vector that differs between pictures. SqueezeNet has 0.26, and 0.04 with pixels from 0 to 1.
+const LEAST_VARIATION: f32 = 0.05;
 
 /// Whether it gives nearly one answer for all pictures, as a model does that gets pixels far too small.
 pub fn ignores_pictures(info: &Info, session: &mut Session) -> Result<bool> {
