@@ -11,6 +11,8 @@ const SURE_AT_ONCE: f32 = 0.9;
 const SURE: f32 = 0.7;
 /// An answer with less is a guess. It reopens no question, and after two a round gives up.
 const GUESS: f32 = 0.5;
+/// With less on a good view, the model does not know this object, and a round gives up at once.
+const UNKNOWN: f32 = 0.35;
 /// A label with less weight than this is forgotten.
 const NEGLIGIBLE: f32 = 0.001;
 
@@ -31,7 +33,10 @@ impl LabelVotes {
         if !is_in_round && !agrees && *score < GUESS {
             return false;
         }
-        let is_hopeless = *score < GUESS && self.leader().is_some_and(|(_, best)| best < GUESS);
+        let is_hopeless = match self.leader() {
+            Some((_, best)) => best.max(*score) < GUESS,
+            None => weight >= 1.0 && *score < UNKNOWN,
+        };
         self.totals.values_mut().for_each(|total| *total *= FADING);
         self.totals.retain(|_, total| *total > NEGLIGIBLE);
         self.weight = FADING * self.weight + weight;
