@@ -42,6 +42,8 @@ pub struct CameraStatus {
     pub gate_audit: GateStatus,
     /// Its regions are shown smaller and its scans are rarer, because its tier is nearly full.
     pub thrifty: bool,
+    /// Frames arrive, but the picture has been stuck for `frozen_after`.
+    pub frozen: bool,
     /// Only its keyframes are decoded, because nothing moves.
     pub asleep: bool,
     /// How often it has woken.

@@ -203,6 +203,7 @@ impl Analysis {
         CameraStatus {
             gate: if gate_audit.whole_frames.is_some() { Mode::Frame } else { self.mode },
             gate_audit,
+            frozen: self.gate.is_frozen(),
             url: self.config.url.as_ref().map(ToString::to_string).unwrap_or_default(),
             fps: self.config.fps,
             admitted_fps: self.config.fps * self.throttle.admitted,

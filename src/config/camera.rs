@@ -18,21 +18,25 @@ use crate::types::{Name, Polygon, Secret, Span};
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct CameraConfig {
+    /// An RTSP, HTTP, RTMP or SRT URL, a `/dev/video*` device, or the path of a video, a picture or a folder.
     pub url: Option<Source>,
     /// A sharper stream of the same view, for alerts' pictures and clips. It is decoded only for a picture.
     pub main_url: Option<Source>,
+    /// The camera's login.
     pub username: Option<String>,
     /// As typed, never URL-encoded.
     pub password: Option<Secret>,
+    /// A file that holds the password.
     pub password_file: Option<PathBuf>,
     /// The camera's own certificate, or its CA's, as PEM.
     pub ca_file: Option<PathBuf>,
     /// `false` accepts any certificate.
     pub tls_verify: bool,
+    /// How RTSP carries the video.
     pub transport: Transport,
     /// `auto`, `software`, `nvdec`, `vaapi`, `jetson`, or the path of a profile.
     pub decoder: String,
-    /// Each one above 1 adds a frame of delay.
+    /// Threads that decode this camera. Each one above 1 adds a frame of delay.
     pub decode_threads: u32,
     /// Without data for this long, the camera is offline.
     pub timeout: Span,
@@ -43,6 +47,7 @@ pub struct CameraConfig {
     /// Play a file again at its end.
     #[serde(rename = "loop")]
     pub repeat: bool,
+    /// `false` keeps the camera disconnected.
     pub enabled: bool,
     /// A registry name, a `[models]` name or a path. Default: `yolox-s`.
     pub model: Option<String>,
@@ -56,11 +61,13 @@ pub struct CameraConfig {
     pub fps: f64,
     /// The long side of a whole-frame scan, in pixels.
     pub size: u32,
-    /// Default: all.
+    /// The objects to look for. Default: all that the model knows.
     pub labels: Option<Vec<String>>,
+    /// The least score of a new object, from 0 to 1.
     pub confidence: f64,
     /// Of two boxes of one label that overlap more than this, the weaker goes.
     pub nms_iou: f64,
+    /// Which pixels the detector sees: all, whole frames with motion, or only the parts that move.
     pub gate: Mode,
     /// When to decode only the keyframes of a quiet scene.
     pub sleep: Sleep,
@@ -90,7 +97,9 @@ pub struct CameraConfig {
     pub snapshot_boxes: bool,
     /// Show the object's surroundings only, not the whole frame.
     pub snapshot_crop: bool,
+    /// Areas that report who enters and leaves, by name.
     pub zones: BTreeMap<Name, ZoneSettings>,
+    /// Lines that count crossings, by name.
     pub lines: BTreeMap<Name, LineSettings>,
     /// Gives objects a speed.
     pub ground: Option<Ground>,

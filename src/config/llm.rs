@@ -13,24 +13,26 @@ use crate::types::{Secret, SecretUrl, Span};
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct LlmSettings {
-    /// The part before `/chat/completions`.
+    /// The server's address, up to `/chat/completions`.
     pub url: SecretUrl,
-    /// As the server calls it.
+    /// The model's name on that server.
     pub model: String,
+    /// Sent as a bearer token.
     pub api_key: Option<Secret>,
+    /// A file that holds the key.
     pub api_key_file: Option<PathBuf>,
     /// The certificate's authority, as PEM. Default: the system's.
     pub ca_file: Option<PathBuf>,
     /// The longest that an alert waits for its answer.
     #[serde(default = "default_timeout")]
     pub timeout: Span,
-    /// Calls at once.
+    /// The most calls at once.
     #[serde(default = "default_concurrent")]
     pub max_concurrent: usize,
-    /// Further alerts go out unverified and undescribed.
+    /// The most calls a minute. Further alerts go out unverified and undescribed.
     #[serde(default = "default_per_minute")]
     pub max_per_minute: usize,
-    /// Of an answer. 0 leaves it to the server.
+    /// The longest answer. 0 leaves it to the server.
     #[serde(default = "default_tokens")]
     pub max_tokens: u32,
 }

@@ -20,6 +20,7 @@ mod tier;
 mod watch;
 
 pub use camera::CameraConfig;
+pub(crate) use edit::{CameraDrawing, DrawingEdit};
 #[doc(hidden)]
 pub use edit::{CameraShapes, ConfigFile, EditError};
 pub(crate) use llm::LlmSettings;

@@ -87,11 +87,13 @@ impl NodeConfig {
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct HttpConfig {
-    /// Default: `127.0.0.1:8470`. An address that is not loopback needs `token`.
+    /// The address of the console and the API. Any but loopback needs `token`. Default: `127.0.0.1:8470`.
     pub listen: Option<SocketAddr>,
+    /// The password of the console and the API.
     pub token: Option<Secret>,
+    /// A file that holds the token.
     pub token_file: Option<PathBuf>,
-    /// Lets the console save zones, lines and masks to this file.
+    /// Lets the console's editor save to this file.
     pub allow_edits: bool,
 }
 

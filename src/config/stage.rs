@@ -18,29 +18,29 @@ use crate::types::Span;
 pub struct StageSettings {
     /// A path, a registry name or a `[models]` name.
     pub model: String,
-    /// Default: read from the file.
+    /// What the model does with a crop. Default: read from the file.
     pub task: Option<ModelTask>,
     /// The labels of the objects that it is asked about. Default: all.
     pub on: Option<Vec<String>>,
     /// Its classes in output order. Default: those in the file's metadata.
     pub labels: Option<Vec<String>>,
-    /// The same from a file, with one name a line.
+    /// A file with its classes in output order, one on each line.
     pub labels_file: Option<PathBuf>,
     /// The classes that a model which finds boxes looks for. Default: all.
     pub find: Option<Vec<String>>,
-    /// The least score of such a box. Default: 0.35.
+    /// The least score of a box that it finds. Default: 0.35.
     pub confidence: Option<f64>,
     /// What a crop is resized to: its long side, or `[width, height]`. Default: the file's, or 256 for boxes.
     pub size: Option<CropSize>,
-    /// The surroundings that a crop shows, in extents of the object. Default: 0, or 0.15 for boxes.
+    /// The surroundings that a crop shows, as a share of the object's size. Default: 0, or 0.15 for boxes.
     pub padding: Option<f64>,
-    /// Default: `rgb`.
+    /// The order of the colours that it takes. Default: `rgb`.
     pub channels: Option<ChannelOrder>,
     /// The value of white before `mean` and `deviation` apply: 1 or 255. Default: 1.
     pub pixel_range: Option<f32>,
-    /// Is subtracted from each channel.
+    /// Three numbers that are subtracted from a pixel's channels.
     pub mean: Option<[f32; 3]>,
-    /// Then divides each channel.
+    /// Three numbers that the channels are then divided by.
     #[serde(alias = "std")]
     pub deviation: Option<[f32; 3]>,
     /// How often an object is asked about once the answer is sure. Default: 15 s, or 1 s for poses and masks.

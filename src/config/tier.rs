@@ -15,7 +15,9 @@ use crate::model::Device;
 pub struct TierConfig {
     /// For logs and metrics. Default: its position and device, such as `0-cpu`.
     pub name: Option<String>,
+    /// Where its detectors run. `auto` takes the fastest kind that works.
     pub device: Device,
+    /// Their arithmetic. `auto` takes the fastest that passes the self-check.
     pub precision: Precision,
     /// CPU threads in all. Default: the physical cores that this process may use.
     pub threads: Option<usize>,
@@ -40,9 +42,11 @@ pub struct TierConfig {
     pub price_per_hour: Option<f64>,
     /// For `plan`: what one machine with this tier costs to buy. Needs `lifetime_years`.
     pub hardware_price: Option<f64>,
+    /// For `plan`: the years over which `hardware_price` is spread.
     pub lifetime_years: Option<f64>,
     /// For `plan`: that machine's mean power draw. Needs `price_per_kwh`.
     pub watts: Option<f64>,
+    /// For `plan`: the price of electricity.
     pub price_per_kwh: Option<f64>,
     /// For `plan`, in place of measuring hardware that is not present: 640x640 pictures a second with this model.
     pub rated_fps: Option<f64>,

@@ -111,6 +111,7 @@ pub struct WebhookSettings {
     /// What to send.
     #[serde(default = "events_and_alerts")]
     pub send: Vec<Stream>,
+    /// `base64` puts an alert's JPEG into the request.
     #[serde(default)]
     pub picture: WebhookPicture,
     /// The limit for one request.

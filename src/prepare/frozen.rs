@@ -41,6 +41,11 @@ struct Stillness {
 }
 
 impl Frozen {
+    /// Whether it was reported, and nothing has changed since.
+    pub fn persists(&self) -> bool {
+        self.stillness.as_ref().is_some_and(|stillness| stillness.reported)
+    }
+
     /// Returns true once, when the picture has been the same for `limit`.
     pub fn observe(&mut self, picture: &Picture, now: StreamTime, limit: Duration) -> bool {
         if limit.is_zero() || now < self.next_check {

@@ -143,6 +143,10 @@ impl Gate {
         self.scans.make_due();
     }
 
+    pub fn is_frozen(&self) -> bool {
+        !self.settings.frozen_after.is_zero() && self.frozen.persists()
+    }
+
     pub fn status(&self) -> GateStatus {
         let (reason, share) = self.whole_frames;
         GateStatus {

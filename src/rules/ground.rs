@@ -13,6 +13,7 @@ const LEAST_CORNER: f64 = 0.005;
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Ground {
+    /// The four corners of a rectangle on the ground, in order around it, as fractions of the picture.
     pub points: GroundCorners,
     /// From the first point to the second, and from the second to the third.
     #[serde(alias = "meters")]

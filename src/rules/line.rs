@@ -9,14 +9,17 @@ use serde::{Deserialize, Serialize};
 use super::Anchor;
 use super::presence::{Events, Presence, inside};
 use super::segment::share_along;
-use crate::types::{Direction, EventKind, Name, Period, Point, Polygon, RunningTotal, Size, Utc, same_label};
+use crate::types::{
+    Crossings, Direction, EventKind, Name, Period, Point, Polygon, RunningTotal, Size, Utc, same_label,
+};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct LineSettings {
+    /// Its two ends, as fractions of the picture. Drawn from top to bottom, `forward` is left to right.
     pub points: Ends,
-    /// Default: all of the camera's.
+    /// The objects that it counts. Default: all of the camera's.
     pub labels: Option<Vec<String>>,
     /// The point of an object's box that has to cross. Default: bottom.
     pub anchor: Option<Anchor>,
@@ -71,6 +74,12 @@ impl LineSettings {
 pub struct Ends([[f64; 2]; 2]);
 
 impl Ends {
+    /// Whether it points more against `other` than along it.
+    fn opposes(&self, other: &Self) -> bool {
+        let along = |Self([from, to]): &Self, axis: usize| to[axis] - from[axis];
+        (0..2).map(|axis| along(self, axis) * along(other, axis)).sum::<f64>() < 0.0
+    }
+
     pub fn in_pixels(&self, picture: Size) -> [Point; 2] {
         self.0.map(|[x, y]| Point::new(x as f32, y as f32).in_pixels(picture))
     }
@@ -131,17 +140,20 @@ pub(super) struct Line {
     settings: LineSettings,
     passers: BTreeMap<u64, TrackAtLine>,
     pub total: RunningTotal,
+    /// It has been turned around, and its totals have yet to change places.
+    is_reversed: bool,
 }
 
 impl Line {
     pub fn new(name: Name, settings: LineSettings) -> Self {
-        Self { name, settings, passers: BTreeMap::new(), total: RunningTotal::default() }
+        Self { name, settings, passers: BTreeMap::new(), total: RunningTotal::default(), is_reversed: false }
     }
 
     pub fn configure(&mut self, settings: &LineSettings) {
         if settings.points != self.settings.points || settings.anchor != self.settings.anchor {
             self.passers.clear();
         }
+        self.is_reversed ^= settings.points.opposes(&self.settings.points);
         self.settings = settings.clone();
     }
 
@@ -150,6 +162,16 @@ impl Line {
     }
 
     pub fn reset_if_due(&mut self, time: Utc, zone: &TimeZone) {
+        self.reset_for_period(time, zone);
+        if std::mem::take(&mut self.is_reversed) {
+            let Crossings { forward, backward, .. } = &mut self.total.crossings;
+            std::mem::swap(forward, backward);
+            // Saved totals give way only to those of a later period.
+            self.total.since = self.total.since.max(Some(Utc::from_unix_millis(time.unix_millis())));
+        }
+    }
+
+    fn reset_for_period(&mut self, time: Utc, zone: &TimeZone) {
         let period = match self.settings.reset {
             None | Some(Reset::Never) => return,
             Some(Reset::Hourly) => Period::Hour,

@@ -17,10 +17,11 @@ const LINGERING: f32 = 1.0;
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct ZoneSettings {
+    /// Its corners in order, as `[x, y]` in fractions of the picture from the top left.
     pub points: Polygon,
     /// Sends `zone.dwell` once an object has been inside for this long.
     pub dwell: Option<Span>,
-    /// Default: all of the camera's.
+    /// The objects that it counts. Default: all of the camera's.
     pub labels: Option<Vec<String>>,
     /// The point of an object's box that has to be inside. Default: bottom.
     pub anchor: Option<Anchor>,

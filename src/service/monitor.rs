@@ -5,6 +5,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use schemars::JsonSchema;
@@ -43,6 +44,12 @@ pub struct LiveView {
     /// The last picture made, which viewers of the same size share.
     #[serde(skip)]
     encoded: Mutex<Option<(Size, Arc<[u8]>)>>,
+}
+
+impl LiveView {
+    pub fn age(&self) -> Duration {
+        self.frame.arrived.elapsed()
+    }
 }
 
 impl Monitor {

@@ -38,6 +38,13 @@ impl Service {
         Ok(Answers::of_counts(&counts.unwrap_or_default(), query.columns()?))
     }
 
+    /// The picture that was stored when `track` ended. `event` is the id of one of its events.
+    pub(crate) fn stored_snapshot(&self, track: u64, event: &str) -> Result<Option<Vec<u8>>> {
+        let Some(history) = self.history()? else { return Ok(None) };
+        let end = history.end_of_track(track, event)?;
+        Ok(end.map(|end| history.read_file(&end, EvidenceKind::Picture)).transpose()?.flatten())
+    }
+
     /// Never waits for the disk.
     pub(crate) fn is_recording(&self, id: &str, kind: EvidenceKind) -> bool {
         matches!(self.output.recent.get(id, kind), Some(EvidenceState::Recording))

@@ -16,6 +16,7 @@ mod query;
 mod settings;
 mod spreadsheet;
 mod time_bound;
+mod track_end;
 mod writer;
 
 pub use counts::CountRow;

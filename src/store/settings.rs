@@ -10,6 +10,7 @@ use crate::types::Span;
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct HistorySettings {
+    /// How long an event is kept, with its picture and clip.
     pub keep: Span,
     /// The database and its files together, in millions of bytes.
     pub max_megabytes: f64,

@@ -12,8 +12,9 @@ macro_rules! files {
 
 const FILES: &[(&str, &str)] = files!(
     "icon.svg" "base.css" "pages.css" "stage.css"
-    "api.js" "camera.js" "dom.js" "draft.js" "editor.js" "events.js" "health.js" "live.js" "login.js" "main.js"
-    "pictures.js" "plot.js" "sketch.js" "stage.js" "wall.js"
+    "api.js" "camera.js" "condition.js" "counts.js" "dom.js" "draft.js" "editor.js" "event_card.js" "events.js"
+    "fields.js" "figures.js" "filters.js" "geometry.js" "health.js" "live.js" "login.js" "main.js" "pictures.js"
+    "plot.js" "saving.js" "sketch.js" "stage.js" "wall.js"
 );
 
 pub(super) async fn console_page() -> Html<&'static str> {

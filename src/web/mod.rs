@@ -2,6 +2,8 @@
 
 mod access;
 mod assets;
+mod console;
+mod drawing;
 mod events;
 mod evidence;
 mod login;

@@ -5,13 +5,17 @@ use serde_json::{Map, Value};
 
 use super::route::ApiRoute;
 use super::route::Audience::{Anyone, Operators, Visitors};
-use super::{assets, events, evidence, login, questions, shapes, snapshots, status, views};
+use super::{assets, console, drawing, events, evidence, login, questions, shapes, snapshots, status, views};
+use crate::config::DrawingEdit;
 use crate::engine::Status;
 use crate::store::{CountQuery, CountRow, EventQuery};
 use crate::types::EventRecord;
 
 pub fn routes() -> Vec<ApiRoute> {
-    [node_routes(), console_routes(), event_routes(), picture_routes(), shape_routes()].into_iter().flatten().collect()
+    [node_routes(), console_routes(), event_routes(), picture_routes(), shape_routes(), drawing_routes()]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 fn node_routes() -> Vec<ApiRoute> {
@@ -62,9 +66,9 @@ fn console_routes() -> Vec<ApiRoute> {
             .summary("End this cookie's login")
             .status(204, "Ended"),
         Operators
-            .get("/api/console", status::console)
+            .get("/api/console", console::state)
             .summary("The console's own state")
-            .json::<status::ConsoleState>("Its state"),
+            .json::<console::ConsoleState>("Its state"),
     ]
 }
 
@@ -112,6 +116,7 @@ fn picture_routes() -> Vec<ApiRoute> {
         Operators
             .get("/api/snapshots/{file}", snapshots::of_track)
             .summary("A track's best picture; file is TRACK.jpg")
+            .query::<snapshots::SnapshotQuery>()
             .content(200, "image/jpeg", "The picture")
             .status(404, "None yet"),
         Operators
@@ -162,5 +167,29 @@ fn shape_routes() -> Vec<ApiRoute> {
             .body::<shapes::ShapesEdit>()
             .json::<shapes::CheckedShapes>("Valid")
             .status(422, "Invalid shapes"),
+    ]
+}
+
+fn drawing_routes() -> Vec<ApiRoute> {
+    vec![
+        Operators
+            .get("/api/cameras/{camera}/drawing", drawing::read)
+            .summary("All that the editor sets: zones, lines, masks, the ground and the camera's own alerts")
+            .json::<drawing::DescribedDrawing>("The drawing")
+            .status(404, "No such camera"),
+        Operators
+            .route(Method::PATCH, "/api/cameras/{camera}/drawing", drawing::save)
+            .summary("Save what differs from `base`, and keep other changes to the config file")
+            .body::<DrawingEdit>()
+            .json::<drawing::DescribedDrawing>("The drawing as it was saved")
+            .status(403, "Edits are not allowed")
+            .status(409, "The file has changed the same key")
+            .status(422, "An invalid drawing"),
+        Operators
+            .route(Method::POST, "/api/cameras/{camera}/drawing/check", drawing::check)
+            .summary("Check it without saving")
+            .body::<DrawingEdit>()
+            .json::<drawing::DescribedDrawing>("Valid")
+            .status(422, "An invalid drawing"),
     ]
 }

@@ -1,4 +1,4 @@
-//! Reads, checks and saves a camera's zones, lines and masks.
+//! Reads, checks and replaces a camera's zones, lines and masks as a whole.
 
 use axum::Json;
 use axum::extract::{Path, State};
@@ -52,7 +52,7 @@ impl ShapesEdit {
 impl From<EditError> for Refusal {
     fn from(error: EditError) -> Self {
         let status = match error {
-            EditError::Changed => StatusCode::CONFLICT,
+            EditError::Changed | EditError::Conflict(_) => StatusCode::CONFLICT,
             EditError::Invalid(_) => StatusCode::UNPROCESSABLE_ENTITY,
             EditError::File(_) => StatusCode::INTERNAL_SERVER_ERROR,
         };
@@ -61,7 +61,7 @@ impl From<EditError> for Refusal {
 }
 
 /// The file to save to, or why there is none.
-fn writable(service: &Service) -> Result<ConfigFile, &'static str> {
+pub(super) fn writable(service: &Service) -> Result<ConfigFile, &'static str> {
     let file =
         service.config_file().ok_or("this node runs without a config file; start it with `run -c FILE` to save")?;
     let off = "saving is off; set `allow_edits = true` in [http], or paste the TOML into the config file";

@@ -6,23 +6,9 @@ use axum::Json;
 use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
-use schemars::JsonSchema;
-use serde::Serialize;
 
 use super::metrics;
 use crate::engine::{Service, Status};
-
-#[derive(Serialize, JsonSchema)]
-pub(super) struct ConsoleState {
-    /// A token is set.
-    login: bool,
-    /// Live pictures encoded so far.
-    pictures: u64,
-}
-
-pub(super) async fn console(State(service): State<Arc<Service>>) -> Json<ConsoleState> {
-    Json(ConsoleState { login: service.config().http.token.is_some(), pictures: service.monitor().pictures() })
-}
 
 pub(super) async fn json(State(service): State<Arc<Service>>) -> Json<Status> {
     Json(status(service).await)

@@ -30,6 +30,10 @@ pub(super) struct ViewResponse<'a> {
     #[serde(flatten)]
     view: &'a LiveView,
     shapes: CameraShapes,
+    /// The camera's `labels`, if it has that key.
+    labels: Option<Vec<String>>,
+    /// Since the frame arrived.
+    age_seconds: f32,
     /// In base64.
     jpeg: String,
 }
@@ -47,7 +51,10 @@ pub(super) async fn of_camera(
             return Ok(StatusCode::NO_CONTENT.into_response());
         };
         let jpeg = monitor.picture(&view, size).map_err(Refusal::internal)?;
-        Ok(Json(ViewResponse { view: &view, shapes, jpeg: BASE64_STANDARD.encode(jpeg) }).into_response())
+        let labels = service.config().cameras.get(camera.as_str()).and_then(|camera| camera.labels.clone());
+        let age_seconds = view.age().as_secs_f32();
+        Ok(Json(ViewResponse { view: &view, shapes, labels, age_seconds, jpeg: BASE64_STANDARD.encode(jpeg) })
+            .into_response())
     })
     .await
 }

@@ -1,5 +1,9 @@
 //! The console in a real browser on a live pipeline, its API, and its edits to the file.
 
+mod editor;
+mod review;
+mod truth;
+
 use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader};
 use std::os::unix::fs::PermissionsExt;
@@ -15,6 +19,11 @@ use crate::support::{asset, eventually};
 
 const MIDDLE: [f64; 2] = [0.5, 0.5];
 const JSON: &str = "Content-Type: application/json\r\n";
+
+/// `page` is what follows `#/` in its address.
+fn address(node: &Node, page: &str) -> String {
+    format!("http://127.0.0.1:{}/#/{page}", node.port)
+}
 
 #[test]
 fn an_operator_logs_in_watches_and_draws() {
@@ -54,7 +63,7 @@ fn an_operator_logs_in_watches_and_draws() {
     browser.click("#add-line", MIDDLE);
     [" ", "ArrowDown", "ArrowDown", " ", "ArrowLeft"].into_iter().for_each(|key| browser.press(key));
     browser.wait_for("pre", "lines.line1");
-    browser.evaluate("{ const it = document.querySelector('[name=anchor]'); it.value = 'top'; it.dispatchEvent(new Event('change')) }");
+    browser.choose("[name=anchor]", "top");
     browser.wait_for("pre", "anchor = \"top\"");
     browser.click("#save", MIDDLE);
     browser.wait_for("[role=status]", "Saved");
@@ -102,7 +111,13 @@ fn the_api_is_as_described_and_guarded() {
     let served =
         routes().into_iter().map(|route| (route.method.to_string(), route.path, route.audience == Audience::Operators));
     assert_eq!(described.collect::<BTreeSet<_>>(), served.collect());
-    for path in ["/api/status", "/api/console", "/api/cameras/{camera}/view", "/api/cameras/{camera}/shapes"] {
+    for path in [
+        "/api/status",
+        "/api/console",
+        "/api/cameras/{camera}/view",
+        "/api/cameras/{camera}/shapes",
+        "/api/cameras/{camera}/drawing",
+    ] {
         let answer = json_at(&path.replace("{camera}", "file"));
         let keys =
             paths[path]["get"]["responses"]["200"]["content"]["application/json"]["schema"]["required"].as_array();

@@ -98,6 +98,7 @@ fn the_demo_prints_what_its_subscriber_receives() {
         finish(&["demo", "--clip", clip.to_str().unwrap(), "--model", &model(), "--duration", "8s"]).messages();
     assert!(messages.iter().any(|message| message["objects"][0]["label"] == "person"));
     assert!(messages.iter().any(|message| message["type"] == "camera.online"));
+    assert!(messages.iter().any(|message| message["type"] == "alert" && message["picture"].is_string()));
 }
 
 #[test]

@@ -25,7 +25,7 @@ fn crossing(at: Utc, fields: Value) -> Value {
     event
 }
 
-fn store(history: &mut HistoryWriter, events: &[Value], picture_bytes: usize) {
+pub fn store(history: &mut HistoryWriter, events: &[Value], picture_bytes: usize) {
     let read = |event: &Value| {
         let mut event = NewEvent::read(event.to_string()).unwrap();
         event.jpeg = (picture_bytes > 0).then(|| vec![7; picture_bytes].into());

@@ -32,12 +32,63 @@ fn the_schema_files_are_current() {
         ("schema/detections.json", messages().into_root_schema_for::<DetectionMessage>()),
         ("schema/event.json", messages().into_root_schema_for::<EventRecord>()),
     ] {
-        let text = serde_json::to_string_pretty(&schema).unwrap() + "\n";
-        if std::env::var_os("WATCHPOST_UPDATE_SCHEMAS").is_some() {
-            std::fs::write(path(name), &text).unwrap();
-        }
-        assert!(read(name) == text, "configs/{name} is stale; run `WATCHPOST_UPDATE_SCHEMAS=1 scripts/test schemas`");
+        assert_current(name, &(serde_json::to_string_pretty(&schema).unwrap() + "\n"));
     }
+}
+
+fn assert_current(name: &str, text: &str) {
+    if std::env::var_os("WATCHPOST_UPDATE_SCHEMAS").is_some() {
+        std::fs::write(path(name), text).unwrap();
+    }
+    assert!(read(name) == text, "configs/{name} is stale; run `WATCHPOST_UPDATE_SCHEMAS=1 scripts/test schemas`");
+}
+
+/// `schema` and all that it refers to or offers as a choice.
+fn forms<'a>(root: &'a Value, schema: &'a Value) -> Vec<&'a Value> {
+    let target = schema["$ref"].as_str().and_then(|target| root.pointer(&target[1..]));
+    let choices = ["anyOf", "oneOf"].into_iter().filter_map(|key| schema[key].as_array()).flatten();
+    [schema].into_iter().chain(target.into_iter().chain(choices).flat_map(|inner| forms(root, inner))).collect()
+}
+
+fn key_row(root: &Value, name: &str, key: &Value) -> String {
+    let meaning =
+        key["description"].as_str().unwrap_or_else(|| panic!("{name} needs a doc comment")).replace('\n', " ");
+    let (meaning, default) = match (meaning.split_once(" Default: "), &key["default"]) {
+        (Some((meaning, default)), _) => (meaning, default.replace(". ", "; ").trim_end_matches('.').to_owned()),
+        (None, Value::Null) => (&*meaning, String::new()),
+        (None, default) => (&*meaning, format!("`{default}`")),
+    };
+    let words = forms(root, key)
+        .into_iter()
+        .flat_map(|form| form["enum"].as_array().into_iter().flatten().chain([&form["const"]]));
+    let words: Vec<_> = words.filter_map(Value::as_str).map(|word| format!("`{word}`")).collect();
+    let choices = if words.is_empty() { String::new() } else { format!(" One of {}.", words.join(", ")) };
+    format!("| `{name}` | {default} | {meaning}{choices} |\n")
+}
+
+fn key_rows(root: &Value, schema: &Value, name: &str) -> String {
+    let mut rows = String::new();
+    for form in forms(root, schema) {
+        for (inner, name) in [("items", name.to_owned()), ("additionalProperties", format!("{name}.NAME"))] {
+            rows.extend(form[inner].is_object().then(|| key_rows(root, &form[inner], &name)));
+        }
+        for (key, property) in form["properties"].as_object().into_iter().flatten() {
+            let dotted = format!("{name}.{key}");
+            let below = key_rows(root, property, &dotted);
+            rows += &if below.is_empty() { key_row(root, &dotted, property) } else { below };
+        }
+    }
+    rows
+}
+
+#[test]
+fn the_manual_lists_every_key() {
+    let (schema, page) = (schemars::schema_for!(Config).to_value(), read("../docs/keys.md"));
+    let tables = schema["properties"].as_object().unwrap().iter().filter(|(name, _)| *name != "defaults");
+    let rows: String = tables.map(|(name, table)| key_rows(&schema, table, name)).collect();
+    assert!(rows.contains("`cameras.NAME.zones.NAME.dwell`") && rows.contains("`webhooks.url`"));
+    let introduction = page.split("| Key |").next().unwrap();
+    assert_current("../docs/keys.md", &format!("{introduction}| Key | Default | Meaning |\n|---|---|---|\n{rows}"));
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! The service's life from start to exit: signals, reloads, HTTP and the supervisor's watchdog.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
@@ -51,13 +52,14 @@ pub(super) fn serve(
     http.serve();
     let (reload, reloads) = crossbeam_channel::bounded(1);
     // Loading a model can take minutes, and signals must be heard meanwhile.
-    let configured = service.clone();
+    let (configured, has_reloaded) = (service.clone(), Arc::new(AtomicBool::new(false)));
+    let reloading = has_reloaded.clone();
     crate::threads::spawn("config", move || match (configured.apply(&config), file) {
         (Err(error), _) => drop(wake.send(Wake::FailedToStart(error))),
-        (Ok(()), Some(file)) => follow_file(file, &reloads, &configured, &mut http),
+        (Ok(()), Some(file)) => follow_file(file, &reloads, &configured, &mut http, &reloading),
         (Ok(()), None) => {}
     })?;
-    let outcome = supervise(&service, &woken, &reload, duration);
+    let outcome = supervise(&service, &woken, &reload, &has_reloaded, duration);
     let _ = sd_notify::notify(&[NotifyState::Stopping]);
     let stopped = shut_down(service);
     outcome.and(stopped)
@@ -78,13 +80,20 @@ fn shut_down(service: Arc<Service>) -> anyhow::Result<()> {
     finished.recv_timeout(STOP_LIMIT).ok().context("could not stop cleanly; the next start will end the open tracks")
 }
 
-fn follow_file(mut file: Watched, reloads: &Receiver<()>, service: &Service, http: &mut HttpPort) {
+fn follow_file(
+    mut file: Watched,
+    reloads: &Receiver<()>,
+    service: &Service,
+    http: &mut HttpPort,
+    has_reloaded: &AtomicBool,
+) {
     loop {
         match reloads.recv_timeout(FILE_POLL) {
             Err(error) if error.is_disconnected() => return,
             Err(_) if !file.has_changed() => continue,
             _ => {}
         }
+        has_reloaded.store(true, Ordering::SeqCst);
         let config = file.load().map_err(anyhow::Error::from);
         let outcome = config.and_then(|config| service.apply_with(&config, || http.bind(&config)));
         http.serve();
@@ -101,6 +110,7 @@ fn supervise(
     service: &Service,
     woken: &Receiver<Wake>,
     reload: &Sender<()>,
+    has_reloaded: &AtomicBool,
     duration: Option<Span>,
 ) -> anyhow::Result<()> {
     let (mut ready_since, mut stuck_since, mut last_trim) = (None::<Instant>, None, Instant::now());
@@ -134,8 +144,18 @@ fn supervise(
             }
         }
         if service.pipeline.is_finished() {
-            let failed = service.status().cameras.into_values().find(|camera| camera.failures > 0);
-            return failed.and_then(|camera| camera.reason).map_or(Ok(()), |reason| bail!(reason));
+            match service
+                .status()
+                .cameras
+                .into_values()
+                .find(|camera| camera.failures > 0)
+                .and_then(|camera| camera.reason)
+            {
+                None => return Ok(()),
+                Some(reason) if !has_reloaded.load(Ordering::SeqCst) => bail!(reason),
+                // A mistake in a reload leaves the camera offline, until another reload corrects it.
+                Some(_) => {}
+            }
         }
         if last_trim.elapsed() > TRIM_INTERVAL {
             release_memory();

@@ -1,6 +1,5 @@
-//! Changes a camera's zones, lines and masks in the config file, and nothing else in it.
+//! Saves a camera's drawing in the config file, and changes nothing else in it.
 
-use std::collections::BTreeMap;
 use std::fs::TryLockError;
 use std::hash::{BuildHasher, RandomState};
 use std::io::Write;
@@ -9,50 +8,21 @@ use std::sync::LazyLock;
 
 use encoding_rs::{Encoding, UTF_16BE, UTF_16LE};
 use parking_lot::Mutex;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-use serde_json::{Value as Json, json};
-use toml_edit::{DocumentMut, Item, Table, TableLike, Value};
+use toml_edit::DocumentMut;
 
-use super::{CameraConfig, Config, ConfigError, Overrides, text};
-use crate::rules::{LineSettings, ZoneSettings};
-use crate::types::{Name, Polygon};
+use super::drawing::{CameraDrawing, CameraShapes, DrawingEdit};
+use super::patch::with_comments_of;
+use crate::config::{Config, ConfigError, Overrides, text};
+use crate::types::Name;
 
-/// What is drawn on a camera's picture.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct CameraShapes {
-    pub zones: BTreeMap<Name, ZoneSettings>,
-    pub lines: BTreeMap<Name, LineSettings>,
-    pub motion_masks: Vec<Polygon>,
-    pub object_masks: Vec<Polygon>,
-}
-
-impl CameraShapes {
-    pub fn of(camera: &CameraConfig) -> Self {
-        let CameraConfig { zones, lines, motion_masks, object_masks, .. } = camera.clone();
-        Self { zones, lines, motion_masks, object_masks }
-    }
-
-    /// About shapes that are valid, but may not do what their owner hopes.
-    pub(crate) fn warnings(&self) -> Vec<String> {
-        self.lines.iter().filter_map(|(name, line)| Some(format!("the line {name} {}", line.advice()?))).collect()
-    }
-
-    /// Written afresh, because the file's own text may have a secret in a comment.
-    pub fn to_toml(&self, camera: &str) -> String {
-        let mut document = DocumentMut::new();
-        document["cameras"] = implicit_table();
-        document["cameras"][camera] = implicit_table();
-        change(&mut document["cameras"][camera], &Self::default(), self);
-        document.to_string().trim_start().to_owned()
-    }
-}
+static SAVING: Mutex<()> = Mutex::new(());
 
 #[derive(Debug, thiserror::Error)]
 pub enum EditError {
     #[error("the config file has changed since these shapes were loaded; load them again")]
     Changed,
+    #[error("`{0}` has also been changed in the config file")]
+    Conflict(String),
     #[error("{0}")]
     Invalid(String),
     #[error("{0}")]
@@ -66,69 +36,114 @@ pub struct ConfigFile {
     pub overrides: Overrides,
 }
 
+struct EditedFile {
+    bytes: Vec<u8>,
+    drawing: CameraDrawing,
+    warnings: Vec<String>,
+}
+
 impl ConfigFile {
     /// A camera's shapes as the file has them now, and the revision that [`Self::save`] wants.
     pub fn shapes(&self, camera: &str) -> Result<(CameraShapes, String), EditError> {
         let bytes = self.read()?;
-        Ok((CameraShapes::of(&self.camera(&bytes, camera)?), revision(&bytes)))
+        Ok((CameraShapes::of(&self.load(&bytes, camera)?.0.cameras[camera]), revision(&bytes)))
     }
 
     /// Whether [`Self::save`] would take these shapes.
     pub fn check(&self, camera: &str, shapes: &CameraShapes) -> Result<(), EditError> {
-        self.edited(&self.read()?, camera, shapes).map(drop)
+        self.with_shapes(&self.read()?, camera, shapes).map(drop)
     }
 
-    /// Returns the new revision.
+    /// Replaces the camera's shapes, if the file is still at the revision `loaded`. Returns the new one.
     pub fn save(&self, camera: &str, shapes: &CameraShapes, loaded: &str) -> Result<String, EditError> {
-        static SAVING: Mutex<()> = Mutex::new(());
         let _saving = SAVING.lock();
         let before = self.read()?;
         if revision(&before) != loaded {
             return Err(EditError::Changed);
         }
-        let after = self.edited(&before, camera, shapes)?;
-        match self.replace(&before, &after) {
-            Ok(true) => Ok(revision(&after)),
-            Ok(false) => Err(EditError::Changed),
-            Err(error) => Err(EditError::File(format!(
-                "cannot write the config file: {error}; let the service write to it and its folder, or paste the TOML"
-            ))),
-        }
+        let after = self.with_shapes(&before, camera, shapes)?.bytes;
+        self.write(&before, &after)?;
+        Ok(revision(&after))
+    }
+
+    pub(crate) fn drawing(&self, camera: &str) -> Result<CameraDrawing, EditError> {
+        Ok(self.load(&self.read()?, camera)?.1)
+    }
+
+    /// Returns warnings about what else the edit would affect.
+    pub(crate) fn check_drawing(&self, camera: &str, edit: &DrawingEdit) -> Result<Vec<String>, EditError> {
+        Ok(self.edited(&self.read()?, camera, edit)?.warnings)
+    }
+
+    /// Returns the drawing with the changes of both the edit and the file.
+    pub(crate) fn save_drawing(&self, camera: &str, edit: &DrawingEdit) -> Result<CameraDrawing, EditError> {
+        let _saving = SAVING.lock();
+        let before = self.read()?;
+        let after = self.edited(&before, camera, edit)?;
+        self.write(&before, &after.bytes)?;
+        Ok(after.drawing)
     }
 
     fn read(&self) -> Result<Vec<u8>, EditError> {
         text::read_bytes(&self.path).map_err(|cause| EditError::File(format!("the config file: {cause}")))
     }
 
+    /// With the cameras of all shards, because they share the alerts.
     fn parse(&self, bytes: &[u8]) -> Result<Config, ConfigError> {
-        Config::from_bytes(bytes, &self.path, &self.overrides, &|name| std::env::var(name).ok())
+        let overrides = Overrides { shard: None, ..self.overrides.clone() };
+        Config::from_bytes(bytes, &self.path, &overrides, &|name| std::env::var(name).ok())
     }
 
-    fn camera(&self, bytes: &[u8], name: &str) -> Result<CameraConfig, EditError> {
+    fn load(&self, bytes: &[u8], camera: &str) -> Result<(Config, CameraDrawing), EditError> {
         let broken = |_| EditError::File("the config file has errors; `watchpost check` lists them".into());
         let gone = || EditError::File("this camera is no longer in the config file".into());
-        self.parse(bytes).map_err(broken)?.cameras.remove(name).ok_or_else(gone)
+        let config = self.parse(bytes).map_err(broken)?;
+        let drawing = CameraDrawing::of(&config, camera).ok_or_else(gone)?;
+        Ok((config, drawing))
     }
 
-    fn edited(&self, bytes: &[u8], camera: &str, shapes: &CameraShapes) -> Result<Vec<u8>, EditError> {
+    fn with_shapes(&self, bytes: &[u8], camera: &str, shapes: &CameraShapes) -> Result<EditedFile, EditError> {
+        let (_, base) = self.load(bytes, camera)?;
+        let drawing = base.clone().with_shapes(shapes);
+        self.edited(bytes, camera, &DrawingEdit { base, drawing, renamed: Vec::new(), overwrite: false })
+    }
+
+    fn edited(&self, bytes: &[u8], camera: &str, edit: &DrawingEdit) -> Result<EditedFile, EditError> {
         // The file expands ${NAME}, so a label or its error would show the service's environment.
-        if json!(shapes).to_string().contains("${") {
+        if edit.drawing.to_json().to_string().contains("${") {
             return Err(EditError::Invalid("names and labels cannot hold \"${\"".into()));
         }
-        let old = CameraShapes::of(&self.camera(bytes, camera)?);
+        let (old, current) = self.load(bytes, camera)?;
+        let is_others = |alert: &&Name| old.alerts.contains_key(*alert) && !current.alerts.contains_key(*alert);
+        if let Some(alert) = edit.drawing.alerts.keys().find(is_others) {
+            return Err(EditError::Invalid(format!("alerts.{alert}: other cameras use this name; choose another")));
+        }
         let by_hand = || EditError::File("the config file's layout cannot be edited safely; paste the TOML".into());
         let before = text::decode(bytes).map_err(EditError::File)?;
         let mut document: DocumentMut = before.parse().map_err(|_| by_hand())?;
-        let mut cameras = document.get_mut("cameras").and_then(Item::as_table_like_mut).ok_or_else(by_hand)?.iter_mut();
-        change(cameras.find(|(name, _)| name.trim() == camera).ok_or_else(by_hand)?.1, &old, shapes);
-        drop(cameras);
-        let after = encode_like(bytes, &with_comments_of(&before, document.to_string()));
-        let config = self.parse(&after).map_err(|error| {
+        let wanted = edit.apply(&mut document, camera, &current).map_err(EditError::Conflict)?;
+        let bytes = encode_like(bytes, &with_comments_of(&before, document.to_string()));
+        let new = self.parse(&bytes).map_err(|error| {
             let problems = error.problems.iter().take(5).map(|problem| format!("{}: {}", problem.key, problem.message));
             EditError::Invalid(problems.collect::<Vec<_>>().join("\n"))
         })?;
-        let as_asked = config.cameras.get(camera).is_some_and(|camera| CameraShapes::of(camera) == *shapes);
-        if as_asked { Ok(after) } else { Err(by_hand()) }
+        let is_as_wanted =
+            |saved: &CameraDrawing| serde_json::from_value(wanted).is_ok_and(|it: CameraDrawing| it == *saved);
+        let drawing = CameraDrawing::of(&new, camera).filter(is_as_wanted).ok_or_else(by_hand)?;
+        let shared = old.cameras[camera].alerts.keys().filter(is_others);
+        let lost = shared.filter(|alert| !new.cameras[camera].alerts.contains_key(*alert));
+        let warn = |alert| format!("the alert {alert}, which other cameras share, would no longer apply to this one");
+        Ok(EditedFile { warnings: lost.map(warn).collect(), bytes, drawing })
+    }
+
+    fn write(&self, before: &[u8], after: &[u8]) -> Result<(), EditError> {
+        match self.replace(before, after) {
+            Ok(true) => Ok(()),
+            Ok(false) => Err(EditError::Changed),
+            Err(error) => Err(EditError::File(format!(
+                "cannot write the config file: {error}; let the service write to it and its folder, or paste the TOML"
+            ))),
+        }
     }
 
     /// Returns false if the file no longer holds `before`.
@@ -159,70 +174,6 @@ impl ConfigFile {
 fn revision(bytes: &[u8]) -> String {
     static KEY: LazyLock<RandomState> = LazyLock::new(RandomState::new);
     format!("{:016x}", KEY.hash_one(bytes))
-}
-
-fn implicit_table() -> Item {
-    let mut table = Table::new();
-    table.set_implicit(true);
-    Item::Table(table)
-}
-
-fn change(camera: &mut Item, old: &CameraShapes, new: &CameraShapes) {
-    if let Some(table) = camera.as_table_like_mut() {
-        let (mut old, new) = (json!(old), json!(new));
-        for key in ["zones", "lines"] {
-            // What came from [defaults] is written out, because a camera's own table replaces all of it.
-            if old[key] != new[key] && !table.contains_key(key) {
-                old[key] = Json::Null;
-            }
-        }
-        merge(table, &old, &new);
-    }
-}
-
-/// Touches only the keys that differ, so that the others keep their spelling and comments.
-fn merge(table: &mut dyn TableLike, old: &Json, new: &Json) {
-    let keys = |json: &Json| json.as_object().into_iter().flat_map(|keys| keys.keys().cloned()).collect::<Vec<_>>();
-    for key in keys(old).iter().filter(|key| new[key].is_null()) {
-        table.remove(key);
-    }
-    for key in keys(new).iter().filter(|key| !new[key].is_null() && new[key] != old[key]) {
-        if let Json::Object(entries) = &new[key] {
-            // An empty table has to be spelt out, or the defaults would come back.
-            if entries.is_empty() || !table.contains_key(key) {
-                table.insert(key, if entries.is_empty() { Item::Table(Table::new()) } else { implicit_table() });
-            }
-            if let Some(inner) = table.get_mut(key).and_then(Item::as_table_like_mut) {
-                merge(inner, &old[key], &new[key]);
-            }
-        } else if let Some(known) = table.get_mut(key).and_then(Item::as_value_mut) {
-            let decor = known.decor().clone();
-            *known = value(&new[key]);
-            *known.decor_mut() = decor;
-        } else {
-            table.insert(key, Item::Value(value(&new[key])));
-        }
-    }
-}
-
-/// Shapes hold only lists, texts and numbers.
-fn value(json: &Json) -> Value {
-    match json {
-        Json::Array(items) => items.iter().map(value).collect(),
-        Json::String(text) => text.into(),
-        number => number.as_f64().unwrap_or_default().into(),
-    }
-}
-
-/// A removed table takes the comment lines above it along, and those may be about anything. They move to the end.
-fn with_comments_of(before: &str, mut after: String) -> String {
-    let comments = before.lines().map(str::trim).filter(|line| line.starts_with('#'));
-    let kept: std::collections::HashSet<_> = after.lines().map(str::trim).collect();
-    let lost: Vec<_> = comments.filter(|comment| !kept.contains(comment)).collect();
-    if !lost.is_empty() {
-        after += &format!("\n{}\n", lost.join("\n"));
-    }
-    after
 }
 
 /// `text` with the encoding, byte-order mark and line endings of `original`.

@@ -13,7 +13,7 @@ use crate::types::{Name, Span};
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct AlertSettings {
-    /// Default: all that have the zone or line, look for the labels, and can tell the speed.
+    /// The cameras that it watches. Default: all that can judge its conditions.
     pub cameras: Option<Vec<Name>>,
     /// The object is in this zone.
     pub zone: Option<Name>,
@@ -21,7 +21,7 @@ pub struct AlertSettings {
     pub line: Option<Name>,
     /// `forward`, `backward`, or one of the line's `names`. Default: both.
     pub direction: Option<String>,
-    /// Default: all of the camera's.
+    /// The object has one of these labels. Default: all of the camera's.
     pub labels: Option<Vec<String>>,
     /// By stage: the label that it gives the object.
     pub attributes: BTreeMap<Name, String>,
@@ -30,18 +30,19 @@ pub struct AlertSettings {
     /// The other conditions have held for this long.
     #[serde(rename = "for")]
     pub lasting: Option<Span>,
-    /// In km/h. The camera needs `ground`.
+    /// The object is faster than this, in km/h. The camera needs `ground`.
     pub faster_than: Option<f64>,
-    /// On the clock of `timezone`. Default: all day.
+    /// Such as `"22:00-06:00"`, on the clock of `timezone`. Default: all day.
     pub hours: Option<Hours>,
-    /// Default: every day.
+    /// Such as `["sat", "sun"]`. Default: every day.
     pub days: Option<Vec<Day>>,
     /// The least time between two of these alerts from one camera.
     pub cooldown: Span,
+    /// Adds a video of the moment.
     pub clip: Option<ClipSettings>,
     /// A question for `[llm]` about the alert's picture. A no holds the alert back.
     pub verify: Option<String>,
-    /// Another, whose answer follows the alert as `alert.described`.
+    /// A question for `[llm]` whose answer follows the alert as `alert.described`.
     pub describe: Option<String>,
 }
 
@@ -50,7 +51,9 @@ pub struct AlertSettings {
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct ClipSettings {
+    /// How long before the alert it starts, up to 60 s.
     pub before: Span,
+    /// How long after the alert it ends, up to 120 s.
     pub after: Span,
 }
 

@@ -14,8 +14,8 @@ export class Refusal extends Error {
 export async function request(path, { method, body, signal } = {}) {
   const sent = body === undefined ? {} : { headers: { "content-type": "application/json" }, body: JSON.stringify(body) };
   const response = await fetch(`api/${path}`, { method, signal, ...sent });
-  // The same address answers with the login page.
-  if (response.status === 401 && !document.getElementById("login")) location.reload();
+  // A reload would lose unsaved work, so the login is asked for over the page.
+  if (response.status === 401) document.querySelector("dialog")?.showModal();
   if (!response.ok) throw new Refusal(response.status, (await response.text()).trim());
   return response;
 }

@@ -1,6 +1,8 @@
 // One camera, and why it reports what it does.
 
+import { conditionOf } from "./condition.js";
 import { cameraLink, card, facts, fill, h, say } from "./dom.js";
+import { qualitiesOf } from "./figures.js";
 import { onStatus } from "./live.js";
 import { play } from "./pictures.js";
 import { REJECTIONS, Stage } from "./stage.js";
@@ -28,8 +30,8 @@ export function cameraHeading(name, editing) {
   const tab = (text, href, current) => h("a", { href, "aria-current": current && "page" }, text);
   const tabs = [
     tab("Live", cameraLink(name), !editing),
-    tab("Zones and lines", `${cameraLink(name)}/edit`, editing),
-    tab("Events", `#/events?${new URLSearchParams({ camera: name })}`, false),
+    tab("Edit", `${cameraLink(name)}/edit`, editing),
+    tab("Review", `#/events?${new URLSearchParams({ camera: name })}`, false),
   ];
   return h("div", { class: "heading" }, h("h1", {}, name), h("div", { class: "tabs" }, ...tabs));
 }
@@ -46,13 +48,20 @@ function whatWasExamined({ examined, regions, width, height }) {
 /** @param {View} view @returns {[string, string][]} */
 function findings(view) {
   /** @param {Found} object @returns {[string, string]} */
-  const kept = ({ label, track, score, held, stationary }) => [
-    track === undefined ? label : `${label} #${track}`,
-    [score.toFixed(2), track === undefined && "unconfirmed", held && "held", stationary && "stationary"].filter(Boolean).join(", "),
-  ];
+  const kept = (object) => {
+    const { label, track, score, held, stationary } = object;
+    const states = [track === undefined && "unconfirmed", held && "held", stationary && "stationary"].filter(Boolean);
+    return [track === undefined ? label : `${label} #${track}`, [score.toFixed(2), ...states, ...qualitiesOf(object)].join(", ")];
+  };
   /** @param {View["rejected"][number]} found @returns {[string, string]} */
   const rejected = ({ label, score, reason }) => [label, `${score.toFixed(2)}, ${REJECTIONS[reason]} (${REMEDIES[reason]})`];
   return [...view.objects.map(kept), ...view.rejected.map(rejected)];
+}
+
+/** Why something in the picture may have no box or no tint. @param {View} view */
+function whatIsNotShown({ labels }) {
+  const leftOut = labels ? `This camera’s \`labels\` ask only for ${labels.join(", ")}, so other objects get no box. ` : "";
+  return `${leftOut}Motion that a tracked object explains is not tinted.`;
 }
 
 /** @param {Counts} counts */
@@ -86,13 +95,14 @@ function gateFacts({ gate, gate_audit: { saving, agreement, compared, whole_fram
   ];
 }
 
-/** @param {CameraStatus} camera */
-function details(camera) {
+/** @param {string} name @param {CameraStatus} camera */
+function details(name, camera) {
+  const { tone, words } = conditionOf(name, camera);
   const { p50_ms, p99_ms } = camera.latency;
   const lowered = camera.admitted_fps < camera.fps ? `, lowered to ${camera.admitted_fps.toFixed(1)}` : "";
   const drops = Object.entries(camera.drops).map(([reason, count]) => `${count} ${reason}`);
   return facts([
-    ["State", camera.asleep ? "online, asleep" : camera.state],
+    ["State", h("span", { class: "state", "data-tone": tone }, words)],
     ["Stream", camera.width > 0 && `${camera.width} × ${camera.height}, ${camera.stream.codec}`],
     ["Decoder", camera.stream.decoder],
     ["Rate", `${camera.fps} fps${lowered}`],
@@ -108,6 +118,7 @@ function details(camera) {
 export function cameraPage(name, signal) {
   const stage = new Stage(shownLayers);
   const [examined, found, counts, about] = [h("p", {}, "No picture yet."), h("div"), h("div"), h("div")];
+  const notShown = h("p", { class: "muted" });
   const toggles = LAYERS.map(([layer, swatch, text]) => {
     const onchange = () => {
       if (!shownLayers.delete(layer)) shownLayers.add(layer);
@@ -130,15 +141,16 @@ export function cameraPage(name, signal) {
 
   stage.onView = (view) => {
     say(examined, whatWasExamined(view));
+    say(notShown, whatIsNotShown(view));
     fill(found, facts(findings(view)));
   };
   onStatus(signal, ({ cameras }) => {
     const camera = Object.hasOwn(cameras, name) ? cameras[name] : undefined;
-    stage.explain(camera);
-    fill(about, camera && details(camera));
+    stage.explain(name, camera);
+    fill(about, camera && details(name, camera));
     fill(counts, camera && tally(camera.counts));
   });
-  const picture = h("div", { class: "stack" }, h("div", { class: "well large" }, stage.element), h("div", { class: "row" }, ...toggles, pause));
+  const picture = h("div", { class: "stack" }, h("div", { class: "well large" }, stage.element), h("div", { class: "row" }, ...toggles, pause), notShown);
   const side = h("div", { class: "stack" }, card("Counts", counts), card("Camera", about), card("This frame", examined, found));
   return h("div", {}, cameraHeading(name, false), h("div", { class: "split" }, picture, side));
 }

@@ -56,6 +56,11 @@ export function say(element, text) {
   if (element.textContent !== text) element.textContent = text;
 }
 
+/** @param {string} text @param {() => unknown} onclick @param {Attributes} more */
+export function button(text, onclick, more = {}) {
+  return h("button", { type: "button", "data-key": text, onclick, ...more }, text);
+}
+
 /** @param {string} title @param {Child[]} children */
 export function card(title, ...children) {
   return h("section", { class: "card stack" }, h("h2", {}, title), ...children);

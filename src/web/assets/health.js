@@ -1,5 +1,6 @@
 // Rates, drops, latency, tiers and sinks.
 
+import { conditionOf } from "./condition.js";
 import { byName, cameraLink, fill, h, say } from "./dom.js";
 import { onStatus } from "./live.js";
 import { level, plot, rate } from "./plot.js";
@@ -25,9 +26,9 @@ function cameraPlots(name) {
   ];
 }
 
-/** @param {string} state @param {import("./dom.js").Child} name @param {string} note @param {Element[]} plots */
-function line(state, name, note, plots) {
-  const about = h("div", {}, h("h3", { class: "state", "data-state": state }, name), h("p", { class: "muted" }, note));
+/** @param {string} tone @param {import("./dom.js").Child} name @param {string} note @param {Element[]} plots */
+function line(tone, name, note, plots) {
+  const about = h("div", {}, h("h3", { class: "state", "data-tone": tone }, name), h("p", { class: "muted" }, note));
   return h("div", { class: "gauges" }, about, ...plots);
 }
 
@@ -35,8 +36,8 @@ function line(state, name, note, plots) {
 function cameraLine(name, camera) {
   const link = h("a", { href: cameraLink(name), "data-key": name }, name);
   const drops = Object.entries(camera.drops).map(([reason, count]) => `${count} ${reason}`);
-  const note = drops.length ? `${camera.state}; dropped ${drops.join(", ")}` : camera.state;
-  return line(camera.state, link, camera.reason ?? note, cameraPlots(name));
+  const { tone, words } = conditionOf(name, camera);
+  return line(tone, link, drops.length ? `${words}. Dropped so far: ${drops.join(", ")}` : words, cameraPlots(name));
 }
 
 /** @param {TierStatus} tier */
@@ -45,7 +46,7 @@ function tierLine({ name, trouble, detectors }) {
   const own = (read) => (status) => status.tiers.filter((tier) => tier.name === name).map(read)[0];
   const busy = rate(own((tier) => (tier.busy_seconds * 100) / tier.workers));
   const models = detectors.map(({ model, device, precision }) => `${model}, ${precision} on ${device}`).join("; ");
-  return line(trouble ? "offline" : "online", name, trouble ?? models, [
+  return line(trouble ? "bad" : "good", name, trouble ?? models, [
     plot("Load asked", level(own((tier) => tier.load * 100)), "%", { top: 100, warn: 100 }),
     // A batch is counted when it ends, which can make a short span look more than full.
     plot("Busy", busy.map((share) => share && Math.min(100, share)), "%", { top: 100 }),
@@ -58,11 +59,23 @@ function tierLine({ name, trouble, detectors }) {
 function sinkLine({ name, connected, last_error }) {
   /** @param {(sink: SinkStatus) => number} read @returns {import("./plot.js").Reading} */
   const own = (read) => (status) => status.sinks.filter((sink) => sink.name === name).map(read)[0];
-  return line(connected ? "online" : "offline", name, connected ? "connected" : (last_error ?? "not connected"), [
+  return line(connected ? "good" : "bad", name, connected ? "connected" : (last_error ?? "not connected"), [
     plot("Delivered", rate(own((sink) => sink.delivered)), "/s"),
     plot("Backlog", level(own((sink) => sink.backlog)), "events", { warn: connected ? 100 : 0 }),
     plot("Dropped", rate(own((sink) => sink.dropped)), "/s", { warn: 0 }),
     plot("Rejected", rate(own((sink) => sink.rejected)), "/s", { warn: 0 }),
+  ]);
+}
+
+/** @param {[string, StageStatus]} stage */
+function stageLine([name, { serves, troubles, models }]) {
+  const running = models.map(({ model, device, precision }) => `${model}, ${precision} on ${device}`);
+  /** @param {"answered" | "shed" | "failed"} outcome */
+  const crops = (outcome) => rate(({ cameras }) => Object.values(cameras).reduce((sum, camera) => sum + (camera.stages[name]?.[outcome] ?? 0), 0));
+  return line(serves ? (troubles.length ? "warn" : "good") : "bad", `Stage ${name}`, (troubles.length ? troubles : running).join("; "), [
+    plot("Answered", crops("answered"), "/s"),
+    plot("Shed", crops("shed"), "/s", { warn: 0 }),
+    plot("Failed", crops("failed"), "/s", { warn: 0 }),
   ]);
 }
 
@@ -97,7 +110,7 @@ export function healthPage(signal) {
       canvas.refresh();
       return [tierLine(tier), canvas.element];
     });
-    fill(tiers, ...tierLines);
+    fill(tiers, ...tierLines, ...Object.entries(status.stages).map(stageLine));
     say(outbox, `Events in the outbox: ${status.outbox.events}. Given up to its limits: ${status.outbox.evicted}.`);
     fill(sinks, ...status.sinks.map(sinkLine), outbox);
     fill(cameras, ...Object.keys(status.cameras).sort(byName).map((name) => cameraLine(name, status.cameras[name])));

@@ -1,22 +1,20 @@
-// The one event stream, open only while the tab is visible.
+// The node's status, fetched while the tab is visible. A stream would hold one of the six connections that a browser
+// allows to a host, so six windows would leave none for pictures.
 
-import { request } from "./api.js";
+import { Refusal, request } from "./api.js";
 
 const SAMPLES_KEPT = 91;
-const RETRY_MS = 2000;
-/** The status comes every two seconds. */
-const SILENCE_MS = 15_000;
+const INTERVAL_MS = 2000;
+const PATIENCE_MS = 10_000;
 
 /** @typedef {{at: number, status: Status}} Sample `at` is in seconds. */
 
 /** Oldest first. @type {Sample[]} */
 export const samples = [];
-/** Fires `status`, `event`, `open` and `lost`. */
+/** Fires `status` and `lost`. */
 export const live = new EventTarget();
 
-/** @type {EventSource | undefined} */
-let source;
-let timer = 0;
+let [timer, isAsking] = [0, false];
 
 /** Calls `show` now and with every new status. @param {AbortSignal} signal @param {(status: Status) => void} show */
 export function onStatus(signal, show) {
@@ -28,40 +26,28 @@ export function onStatus(signal, show) {
   tell();
 }
 
-/** @param {() => void} action @param {number} delay */
-function next(action, delay) {
-  clearTimeout(timer);
-  timer = setTimeout(action, delay);
-}
-
-function lost() {
-  source?.close();
-  live.dispatchEvent(new Event("lost"));
-  // A stream's error has no status. This request finds out whether the login has ended.
-  request("console").catch(() => undefined);
-  next(connect, RETRY_MS);
-}
-
-/** @param {MessageEvent<string>} message */
-function record(message) {
-  const sample = { at: performance.now() / 1000, status: /** @type {Status} */ (JSON.parse(message.data)) };
-  const last = samples.at(-1);
+/** @param {Status} status */
+function record(status) {
+  const [at, last] = [performance.now() / 1000, samples.at(-1)];
   // Rates mean nothing across a gap or a restart.
-  const broken = last && (sample.at - last.at > SILENCE_MS / 1000 || sample.status.uptime_seconds < last.status.uptime_seconds);
+  const broken = last && (at - last.at > (INTERVAL_MS + PATIENCE_MS) / 1000 || status.uptime_seconds < last.status.uptime_seconds);
   if (broken) samples.length = 0;
-  if (samples.push(sample) > SAMPLES_KEPT) samples.shift();
-  next(lost, SILENCE_MS);
+  if (samples.push({ at, status }) > SAMPLES_KEPT) samples.shift();
   live.dispatchEvent(new Event("status"));
 }
 
-export function connect() {
-  source?.close();
+export async function poll() {
   clearTimeout(timer);
-  if (document.hidden) return;
-  source = new EventSource("api/stream");
-  source.addEventListener("status", record);
-  for (const kind of ["event", "open"]) source.addEventListener(kind, () => live.dispatchEvent(new Event(kind)));
-  source.addEventListener("error", lost);
+  if (document.hidden || isAsking) return;
+  isAsking = true;
+  try {
+    record(await (await request("status", { signal: AbortSignal.timeout(PATIENCE_MS) })).json());
+  } catch (error) {
+    const why = error instanceof Refusal && error.status === 401 ? "The login has ended" : "The node does not answer";
+    live.dispatchEvent(new CustomEvent("lost", { detail: why }));
+  }
+  isAsking = false;
+  timer = setTimeout(poll, INTERVAL_MS);
 }
 
-document.addEventListener("visibilitychange", connect);
+document.addEventListener("visibilitychange", poll);

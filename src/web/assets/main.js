@@ -2,11 +2,13 @@
 
 import { request } from "./api.js";
 import { cameraPage } from "./camera.js";
+import { troublesOf, workingCameras } from "./condition.js";
+import { countsPage } from "./counts.js";
 import { byId, fill, say } from "./dom.js";
 import { editorPage } from "./editor.js";
 import { eventsPage } from "./events.js";
 import { healthPage } from "./health.js";
-import { connect, live, onStatus } from "./live.js";
+import { live, onStatus, poll } from "./live.js";
 import { wallPage } from "./wall.js";
 
 let leave = new AbortController();
@@ -24,7 +26,8 @@ function decoded(text) {
 function choosePage(signal) {
   const [path = "", query] = location.hash.split("?");
   const [, page, camera, part] = path.split("/").map(decoded);
-  if (page === "events") return ["#/events", "Events", eventsPage(new URLSearchParams(query), signal)];
+  if (page === "events") return ["#/events", "Review", eventsPage(new URLSearchParams(query), signal)];
+  if (page === "counts") return ["#/counts", "Counts", countsPage(new URLSearchParams(query), signal)];
   if (page === "health") return ["#/health", "Health", healthPage(signal)];
   if (page === "camera" && camera) return ["#/", camera, (part === "edit" ? editorPage : cameraPage)(camera, signal)];
   return ["#/", "Cameras", wallPage(signal)];
@@ -45,22 +48,23 @@ addEventListener("hashchange", () => {
   scrollTo(0, 0);
 });
 
+async function offerLogout() {
+  const site = await request("console").then((response) => response.json(), () => undefined);
+  byId("logout").hidden = !site?.login;
+}
+
 onStatus(new AbortController().signal, (status) => {
-  const troubles = status.ready ? status.degraded : ["No detector serves yet.", ...status.degraded];
+  if (!byId("node").textContent || document.body.classList.contains("lost")) offerLogout();
+  const [troubles, cameras] = [troublesOf(status), Object.keys(status.cameras).length];
   byId("node").textContent = status.node;
-  byId("node").dataset.state = troubles.length ? "connecting" : "online";
+  byId("node").dataset.tone = troubles.length || workingCameras(status).length < cameras ? "warn" : "good";
   document.body.classList.remove("lost");
   say(byId("banner"), troubles.join("\n"));
 });
 
-live.addEventListener("lost", () => {
-  byId("node").dataset.state = "offline";
+live.addEventListener("lost", (event) => {
   document.body.classList.add("lost");
-  say(byId("banner"), "The node does not answer, so nothing here is current. Trying again…");
-});
-
-live.addEventListener("open", async () => {
-  byId("logout").hidden = !(await (await request("console")).json()).login;
+  say(byId("banner"), `${/** @type {CustomEvent<string>} */ (event).detail}, so nothing here is current. Trying again…`);
 });
 
 byId("logout").addEventListener("click", async () => {
@@ -69,4 +73,4 @@ byId("logout").addEventListener("click", async () => {
 });
 
 showPage();
-connect();
+poll();

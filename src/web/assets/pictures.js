@@ -41,6 +41,7 @@ async function refresh(feed) {
 function tick() {
   if (document.hidden) return;
   const feeds = [...inView].sort((a, b) => a.asked - b.asked);
+  for (const { stage } of feeds) stage.tellAge();
   const pixels = feeds.reduce((sum, feed) => sum + Math.max(LEAST_PIXELS, feed.stage.pixels), 0);
   const dueBefore = performance.now() - Math.max(SHORTEST_INTERVAL_MS, (1000 * pixels) / PIXELS_PER_SECOND);
   const free = Math.max(0, AT_ONCE - feeds.filter((feed) => feed.busy).length);

@@ -1,8 +1,8 @@
 // Small plots of the statuses that this tab has received.
 
 import { h, svg } from "./dom.js";
+import { pointList } from "./geometry.js";
 import { samples } from "./live.js";
-import { pointList } from "./stage.js";
 
 /** A plot spans at least this many samples, and grows with them. */
 const SHORTEST = 15;

@@ -1,45 +1,28 @@
-// Draws and moves shapes on a stage, by pointer or by keyboard.
+// Draws and moves shapes on a stage, with a mouse, a finger or the keyboard.
 
 import { fill, focusKey, svg } from "./dom.js";
-import { title } from "./draft.js";
-import { arrow, pointList } from "./stage.js";
+import { POINTS_OF, title } from "./draft.js";
+import { distance, midpoint, pointList, shifted, tidy, touches } from "./geometry.js";
+import { arrow } from "./stage.js";
 
 /** @type {Record<string, Point>} */
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
 /** Fractions of the picture for one press of an arrow key, without and with Shift. */
 const [STEP, STRIDE] = [0.01, 0.05];
-/** In screen pixels: a click this near a point means that point. */
-const REACH = 12;
+/** In screen pixels: a press this near a point means that point. */
+const [MOUSE_REACH, FINGER_REACH] = [12, 22];
+/** In screen pixels: a press that moves less is a tap, and changes nothing. */
+const LEAST_DRAG = 3;
 
-/** @param {Point} point @returns {Point} */
-function tidy([x, y]) {
-  /** @param {number} value */
-  const fraction = (value) => Math.round(Math.min(1, Math.max(0, value)) * 1000) / 1000;
-  return [fraction(x), fraction(y)];
-}
-
-/** Moves points together, as far as the picture allows. @param {Point[]} points @param {Point} by */
-function shifted(points, by) {
-  const [dx, dy] = by.map((distance, axis) => {
-    const values = points.map((point) => point[axis]);
-    return Math.min(1 - Math.max(...values), Math.max(-Math.min(...values), distance));
-  });
-  return points.map(([x, y]) => tidy([x + dx, y + dy]));
-}
-
-/** Halfway to the next point. @param {Point[]} points @param {number} index */
-function midpoint(points, index) {
-  const [a, b] = [points[index], points[(index + 1) % points.length]];
-  return tidy([(a[0] + b[0]) / 2, (a[1] + b[1]) / 2]);
-}
+/** @typedef {{item: import("./draft.js").Item, corner?: number, middleAfter?: number}} Target */
 
 export class Sketch {
-  /** The shape that is being drawn. @type {{kind: import("./draft.js").Kind, points: Point[]} | undefined} */
-  drawing;
   /** @type {Point} */
   #cursor = [0.5, 0.5];
   /** Without `index`, the whole shape moves. @type {{from: Point, points: Point[], index?: number, moved: boolean} | undefined} */
   #drag;
+  /** The last press draws or drags, so it must not scroll the page. */
+  #isPressTaken = false;
   element = svg("svg", { class: "overlay sketch", tabindex: 0, role: "application", "aria-label": "Drawing area", "aria-describedby": "hint" });
 
   /** @param {import("./stage.js").Stage} stage @param {import("./draft.js").Draft} draft @param {() => void} changed */
@@ -50,6 +33,7 @@ export class Sketch {
     stage.element.append(this.element);
     new ResizeObserver(() => this.draw()).observe(stage.element);
     this.element.addEventListener("pointerdown", (event) => this.#press(event));
+    this.element.addEventListener("touchstart", (event) => this.#isPressTaken && event.preventDefault(), { passive: false });
     this.element.addEventListener("pointermove", (event) => this.#move(event));
     this.element.addEventListener("lostpointercapture", () => {
       this.#drag = undefined;
@@ -57,7 +41,7 @@ export class Sketch {
     });
     this.element.addEventListener("keydown", (event) => {
       if (event.ctrlKey || event.metaKey || event.altKey) return;
-      if (!(this.drawing ? this.#keyWhileDrawing(event) : this.#keyOnShape(event))) return;
+      if (!(draft.unfinished ? this.#keyWhileDrawing(event) : this.#keyOnShape(event))) return;
       event.preventDefault();
       changed();
     });
@@ -65,24 +49,26 @@ export class Sketch {
 
   /** @param {import("./draft.js").Kind} kind */
   begin(kind) {
-    this.drawing = { kind, points: [] };
-    this.draft.selected = undefined;
+    this.draft.unfinished = { kind, points: [] };
+    this.draft.select(undefined);
     this.element.focus();
     this.changed();
   }
 
   get canFinish() {
-    return !!this.drawing && this.drawing.points.length >= (this.drawing.kind === "line" ? 2 : 3);
+    const { unfinished } = this.draft;
+    return !!unfinished && unfinished.points.length >= (POINTS_OF[unfinished.kind] ?? 3);
   }
 
   finish() {
-    if (!this.drawing || !this.canFinish) return;
-    this.draft.add(this.drawing.kind, this.drawing.points);
+    const { unfinished } = this.draft;
+    if (!unfinished || !this.canFinish) return;
+    this.draft.add(unfinished.kind, unfinished.points);
     this.cancel();
   }
 
   cancel() {
-    this.drawing = undefined;
+    this.draft.unfinished = undefined;
     this.element.focus({ preventScroll: true });
     this.changed();
   }
@@ -95,53 +81,90 @@ export class Sketch {
 
   /** A point on the first or the last one closes the shape. @param {number} reach */
   #placePoint(reach) {
-    if (!this.drawing) return;
-    const [[x, y], ...placed] = this.stage.place([this.#cursor, ...this.drawing.points]);
-    const closes = [placed[0], placed.at(-1)].some((end) => end && Math.hypot(end[0] - x, end[1] - y) < reach);
-    if (!closes) this.drawing.points.push(this.#cursor);
-    if (closes || this.drawing.kind === "line") this.finish();
+    const { unfinished } = this.draft;
+    if (!unfinished) return;
+    const [cursor, ...placed] = this.stage.place([this.#cursor, ...unfinished.points]);
+    const closes = [placed[0], placed.at(-1)].some((end) => end && distance(end, cursor) < reach);
+    if (!closes) unfinished.points.push(this.#cursor);
+    if (closes || POINTS_OF[unfinished.kind]) this.finish();
+  }
+
+  /** @param {import("./draft.js").Item} item */
+  #middles({ kind, points }) {
+    return POINTS_OF[kind] ? [] : this.stage.place(points.map((_, index) => midpoint(points, index)));
+  }
+
+  /** The selected shape comes first, also where it lies under another. @param {Point} at @param {number} reach @returns {Target | undefined} */
+  #targetAt(at, reach) {
+    const { stage, draft: { selected, items } } = this;
+    const [pixel] = stage.place([at]);
+    if (selected) {
+      const corners = stage.place(selected.points).map((point, corner) => ({ point, corner }));
+      const middles = this.#middles(selected).map((point, middleAfter) => ({ point, middleAfter }));
+      const [nearest] = [...corners, ...middles].sort((a, b) => distance(a.point, pixel) - distance(b.point, pixel));
+      if (nearest && distance(nearest.point, pixel) <= reach) return { item: selected, ...nearest };
+    }
+    const item = [selected, ...items.toReversed()].find((shape) => shape && touches(stage.place(shape.points), pixel, reach));
+    return item && { item };
   }
 
   /** @param {PointerEvent} event */
   #press(event) {
-    if (event.button !== 0) return;
+    if (event.button !== 0 || !event.isPrimary) return;
     event.preventDefault();
     this.element.focus({ preventScroll: true });
-    const { draft } = this;
-    const { item, point, after } = event.target instanceof SVGElement ? event.target.dataset : {};
+    const isFinger = event.pointerType === "touch";
+    const reach = isFinger ? FINGER_REACH : MOUSE_REACH;
     this.#cursor = this.#at(event);
-    if (this.drawing) this.#placePoint(REACH);
-    else if (!point && !after) draft.selected = draft.items[Number(item)];
-    if (draft.selected && (item || point || after)) {
-      if (after) this.#insertAfter(Number(after));
-      const index = after ? Number(after) + 1 : point ? Number(point) : undefined;
-      this.#drag = { from: this.#cursor, points: draft.selected.points, index, moved: !!after };
-      this.element.setPointerCapture(event.pointerId);
-    }
+    this.#isPressTaken = !!this.draft.unfinished;
+    if (this.draft.unfinished) this.#placePoint(reach);
+    else this.#grab(this.#targetAt(this.#cursor, reach), isFinger);
+    if (this.#drag) this.element.setPointerCapture(event.pointerId);
     this.changed();
     if (this.#drag?.index !== undefined) focusKey(this.element, `point${this.#drag.index}`);
   }
 
+  /** @param {Target | undefined} target @param {boolean} isFinger */
+  #grab(target, isFinger) {
+    const { draft } = this;
+    // A finger drags only what is selected, so that it can still scroll the page from a large zone.
+    const mayDrag = !isFinger || target?.item === draft.selected;
+    draft.select(target?.item);
+    if (!target || !mayDrag) return;
+    draft.point = target.corner;
+    if (target.middleAfter !== undefined) this.#insertAfter(target.middleAfter);
+    this.#drag = { from: this.#cursor, points: target.item.points, index: draft.point, moved: target.middleAfter !== undefined };
+    this.#isPressTaken = true;
+  }
+
   /** @param {PointerEvent} event */
   #move(event) {
-    const [drag, { selected }] = [this.#drag, this.draft];
-    const at = this.#at(event);
+    if (!event.isPrimary) return;
+    const [drag, { selected, unfinished }, at] = [this.#drag, this.draft, this.#at(event)];
     if (drag && selected) {
+      const { points, index, from } = drag;
+      const [start, end] = this.stage.place([from, at]);
+      if (!drag.moved && distance(start, end) < LEAST_DRAG) return;
       if (!drag.moved) this.draft.remember();
       drag.moved = true;
-      const { points, index, from } = drag;
-      selected.points = index === undefined ? shifted(points, [at[0] - from[0], at[1] - from[1]]) : points.with(index, at);
-    } else if (this.drawing) this.#cursor = at;
-    else return;
+      /** @type {Point} */
+      const by = [at[0] - from[0], at[1] - from[1]];
+      selected.points = index === undefined ? shifted(points, by) : points.with(index, shifted([points[index]], by)[0]);
+    } else if (unfinished) this.#cursor = at;
+    else {
+      this.element.classList.toggle("over", !!this.#targetAt(at, MOUSE_REACH));
+      return;
+    }
     this.draw();
   }
 
   /** @param {number} index */
   #insertAfter(index) {
     const { selected } = this.draft;
-    if (!selected || selected.kind === "line") return;
+    if (!selected || POINTS_OF[selected.kind]) return;
     this.draft.remember();
     selected.points = selected.points.toSpliced(index + 1, 0, midpoint(selected.points, index));
+    this.draft.point = index + 1;
   }
 
   /** @param {KeyboardEvent} event @returns {Point | undefined} */
@@ -157,7 +180,7 @@ export class Sketch {
     else if (event.key === " ") this.#placePoint(1);
     else if (event.key === "Enter") this.finish();
     else if (event.key === "Escape") this.cancel();
-    else if (event.key === "Backspace") this.drawing?.points.pop();
+    else if (event.key === "Backspace") this.draft.unfinished?.points.pop();
     else return false;
     return true;
   }
@@ -166,61 +189,62 @@ export class Sketch {
   #keyOnShape(event) {
     const { draft } = this;
     const { selected } = draft;
-    if (!selected) return false;
+    if (!selected?.points.length) return false;
     const point = event.target instanceof SVGElement ? event.target.dataset.point : undefined;
     const [by, index] = [this.#nudge(event), Number(point)];
     const removes = event.key === "Delete" || event.key === "Backspace";
+    draft.point = point ? index : undefined;
     if (by) {
       if (!event.repeat) draft.remember();
       const { points } = selected;
       selected.points = point ? points.with(index, shifted([points[index]], by)[0]) : shifted(points, by);
     } else if (point && (event.key === "+" || event.key === "Insert")) this.#insertAfter(index);
-    else if (point && removes && selected.points.length > 3) {
-      draft.remember();
-      selected.points = selected.points.toSpliced(index, 1);
-      focusKey(this.element, `point${Math.max(0, index - 1)}`);
-    } else if (!point && removes) draft.removeSelected();
+    else if (point && removes) {
+      draft.removePoint();
+      focusKey(this.element, `point${draft.point}`);
+    } else if (removes) draft.removeSelected();
     else if (event.key === "Escape") {
-      draft.selected = undefined;
+      draft.select(undefined);
       this.element.focus();
     } else return false;
     return true;
   }
 
   /** @param {import("./draft.js").Item} item */
-  #handles({ kind, points }) {
-    const middles = kind === "line" ? [] : this.stage.place(points.map((_, index) => midpoint(points, index)));
-    const corners = this.stage.place(points).map(([cx, cy], index) => {
-      const label = `Point ${index + 1} at ${points[index].join(", ")}`;
+  #handles(item) {
+    const corners = this.stage.place(item.points).map(([cx, cy], index) => {
+      const label = `Point ${index + 1} at ${item.points[index].join(", ")}`;
       const access = { tabindex: 0, role: "button", "aria-label": label, "data-key": `point${index}` };
-      return svg("circle", { class: "handle", cx, cy, r: 7, "data-point": index, ...access });
+      return svg("circle", { class: index === this.draft.point ? "handle chosen" : "handle", cx, cy, r: 7, "data-point": index, ...access });
     });
-    return [...middles.map(([cx, cy], index) => svg("circle", { class: "handle middle", cx, cy, r: 5, "data-after": index })), ...corners];
+    return [...this.#middles(item).map(([cx, cy]) => svg("circle", { class: "handle middle", cx, cy, r: 5 })), ...corners];
+  }
+
+  /** @param {import("./draft.js").Item} item */
+  #shape(item) {
+    const placed = this.stage.place(item.points);
+    const top = placed.reduce((a, b) => (b[1] < a[1] ? b : a));
+    const captions = item.kind === "ground" ? placed.map((point, index) => ({ text: `${index + 1}`, point })) : [{ text: title(item), point: top }];
+    return svg(
+      "g",
+      { class: `${item.kind} ${item === this.draft.selected ? "selected" : ""}` },
+      svg("polygon", { points: pointList(placed) }),
+      item.kind === "line" && arrow(placed),
+      ...captions.map(({ text, point: [x, y] }) => this.stage.caption(text, [x + 8, y - 4])),
+    );
   }
 
   draw() {
-    const { stage, draft, drawing } = this;
-    const shapes = draft.items.map((item, index) => {
-      const placed = stage.place(item.points);
-      const top = placed.reduce((a, b) => (b[1] < a[1] ? b : a));
-      return svg(
-        "g",
-        { class: `${item.kind} ${item === draft.selected ? "selected" : ""}` },
-        svg("polygon", { points: pointList(placed) }),
-        svg("polygon", { class: "grip", points: pointList(placed), "data-item": index }),
-        item.kind === "line" && arrow(placed),
-        stage.caption(title(item), [top[0] + 8, top[1] - 4]),
-      );
-    });
-    if (drawing) {
-      const [[x, y], ...placed] = stage.place([this.#cursor, ...drawing.points]);
+    const { items, selected, unfinished } = this.draft;
+    const shapes = items.filter((item) => item.points.length).map((item) => this.#shape(item));
+    if (unfinished) {
+      const [[x, y], ...placed] = this.stage.place([this.#cursor, ...unfinished.points]);
       const outline = svg("polygon", { points: pointList([...placed, [x, y]]) });
       const dots = placed.map(([cx, cy]) => svg("circle", { class: "handle", cx, cy, r: 5 }));
       const cross = svg("path", { class: "arrow", d: `M${x - 10} ${y}h20M${x} ${y - 10}v20` });
-      shapes.push(svg("g", { class: `${drawing.kind} selected` }, outline, ...dots, cross));
+      shapes.push(svg("g", { class: `${unfinished.kind} selected` }, outline, ...dots, cross));
     }
-    this.element.classList.toggle("drawing", !!drawing);
-    this.element.classList.toggle("active", !!(drawing || draft.selected));
-    fill(this.element, ...shapes, ...(draft.selected ? this.#handles(draft.selected) : []));
+    this.element.classList.toggle("drawing", !!unfinished);
+    fill(this.element, ...shapes, ...(selected ? this.#handles(selected) : []));
   }
 }

@@ -1,6 +1,9 @@
 // A camera's picture with its overlay. The overlay is in screen pixels, so strokes and text keep their size.
 
+import { conditionOf } from "./condition.js";
 import { fill, h, say, svg } from "./dom.js";
+import { figureOf, qualitiesOf } from "./figures.js";
+import { pointList } from "./geometry.js";
 
 /** @typedef {"objects" | "shapes" | "motion" | "regions" | "masks" | "rejected"} Layer */
 
@@ -11,14 +14,11 @@ const ROOMY = 520;
 /** Of a caption, in a wide font. */
 const CHARACTER_WIDTH = 7.5;
 const LINE_HEIGHT = 13;
+/** In seconds: the age up to which a picture is live, and from which it is marked as old. */
+const [LIVE_AGE, OLD_AGE] = [2, 10];
 
 /** @type {Record<string, string>} */
 export const REJECTIONS = { masked: "in a mask", too_small: "too small", too_large: "too large", low_score: "low score" };
-
-/** @param {Point[]} points */
-export function pointList(points) {
-  return points.map(([x, y]) => `${x.toFixed(1)},${y.toFixed(1)}`).join(" ");
-}
 
 /** An arrow across the line's middle, pointing forward. @param {Point[]} ends */
 export function arrow([[x1, y1], [x2, y2]]) {
@@ -39,7 +39,11 @@ export class Stage {
   #image = h("img", { alt: "", hidden: true });
   #overlay = svg("svg", { class: "overlay", "aria-hidden": "true" });
   #notice = h("p", { class: "curtain", hidden: true });
-  element = h("div", { class: "stage" }, this.#image, this.#overlay, this.#notice);
+  #age = h("span", { class: "age", hidden: true });
+  /** When the picture's frame reached the node, on the clock of `performance`. */
+  #arrived = 0;
+  #isAsleep = false;
+  element = h("div", { class: "stage" }, this.#image, this.#overlay, this.#notice, this.#age);
 
   /** @param {Set<Layer>} layers */
   constructor(layers) {
@@ -57,6 +61,8 @@ export class Stage {
     this.pixels = image.naturalWidth * image.naturalHeight;
     this.element.style.setProperty("--aspect", String(view.width / view.height));
     const at = performance.now();
+    this.#arrived = at - view.age_seconds * 1000;
+    this.tellAge();
     /** @param {Found} object @returns {[number, {at: number, foot: Point}[]]} */
     const extended = ({ track = 0, box: [x1, , x2, y2] }) => {
       const recent = (this.#trails.get(track) ?? []).filter((step) => at - step.at < TRAIL_MS);
@@ -67,10 +73,21 @@ export class Stage {
     this.onView(view);
   }
 
-  /** Says why there is no live picture. @param {CameraStatus | undefined} camera */
-  explain(camera) {
-    const words = { online: "", connecting: "Connecting…", offline: `Offline: ${camera?.reason ?? "no frames"}` };
-    say(this.#notice, camera ? words[camera.state] : "This camera is not running on this node.");
+  /** Says why there is no live picture. @param {string} name @param {CameraStatus | undefined} camera */
+  explain(name, camera) {
+    const { tone, words } = conditionOf(name, camera);
+    say(this.#notice, tone === "bad" || camera?.state !== "online" ? words : "");
+    if (!this.view && camera?.width) this.element.style.setProperty("--aspect", String(camera.width / camera.height));
+    this.#isAsleep = !!camera?.asleep;
+    this.tellAge();
+  }
+
+  tellAge() {
+    if (!this.view) return;
+    const seconds = Math.floor((performance.now() - this.#arrived) / 1000);
+    const age = seconds < LIVE_AGE ? "Live" : seconds < 120 ? `${seconds} s old` : `${Math.floor(seconds / 60)} min old`;
+    say(this.#age, this.#isAsleep ? `${age} · asleep` : age);
+    this.#age.classList.toggle("old", seconds >= OLD_AGE);
   }
 
   /** From fractions of the picture to screen pixels. @param {Point[]} points @returns {Point[]} */
@@ -82,7 +99,7 @@ export class Stage {
   /** Above a point, moved into the picture if need be. @param {string} text @param {Point} point */
   caption(text, [x, y]) {
     const room = this.element.clientWidth - CHARACTER_WIDTH * text.length;
-    return svg("text", { x: Math.max(3, Math.min(x, room)), y: Math.max(13, y - 5) }, text);
+    return svg("text", { x: Math.max(3, Math.min(x, room)), y: Math.max(13, Math.min(y - 5, this.element.clientHeight - 3)) }, text);
   }
 
   draw() {
@@ -103,10 +120,14 @@ export class Stage {
       return svg("g", { class: kind }, outline, kind === "line" && arrow(placed), this.caption(text, top));
     };
     /** @param {Found} found */
-    const object = ({ label, track, score, held, box: corners }) => {
+    const object = (found) => {
+      const { label, track, score, held, identity, box: corners } = found;
       const colour = track === undefined ? "untracked" : `track${track % TRACK_COLOURS}`;
       const words = [label, track !== undefined && `#${track}`, held ? "held" : score.toFixed(2)].filter(Boolean);
+      const notes = roomy ? [...qualitiesOf(found), ...(identity === undefined ? [] : [`identity ${identity}`])] : [];
       const group = box(`object ${colour} ${held ? "held" : ""}`, corners, roomy ? words.join(" ") : undefined);
+      const below = notes.map((note, row) => this.caption(note, [corners[0] * scale, corners[3] * scale + 5 + (row + 1) * LINE_HEIGHT]));
+      group.append(...figureOf(found, scale), ...below);
       const trail = this.#trails.get(track ?? -1)?.map((step) => step.foot);
       if (trail) group.append(svg("polyline", { points: pointList(this.place(trail)) }));
       return group;
@@ -122,7 +143,7 @@ export class Stage {
       ["motion", () => view.motion.map((corners) => box("motion", corners))],
       ["rejected", () => view.rejected.map(rejected)],
       ["shapes", () => Object.entries(shapes.zones).map(([name, zone]) => shape("zone", zone.points, `${name} · ${counts.zones[name] ?? 0}`))],
-      ["shapes", () => Object.entries(shapes.lines).map(([name, line]) => shape("line", line.points, `${name} · ${crossings(counts.lines[name])}`))],
+      ["shapes", () => Object.entries(shapes.lines).map(([name, line]) => shape("line", line.points, `${name} · ${crossings(counts.lines[name], line.names)}`))],
       ["objects", () => view.objects.map(object)],
     ];
     fill(this.#overlay, ...layers.flatMap(([layer, paint]) => (this.layers.has(layer) ? paint() : [])));
@@ -130,9 +151,9 @@ export class Stage {
   }
 }
 
-/** @param {Counts["lines"][string] | undefined} line */
-function crossings(line) {
-  return `${line?.forward ?? 0} / ${line?.backward ?? 0}`;
+/** @param {Counts["lines"][string] | undefined} line @param {string[] | null} names */
+function crossings(line, names) {
+  return [line?.forward, line?.backward].map((count, way) => `${count ?? 0} ${names?.[way] ?? ""}`.trim()).join(" / ");
 }
 
 /** Of captions that collide, the one painted last stays. @param {SVGTextElement[]} captions */

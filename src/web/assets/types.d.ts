@@ -3,18 +3,57 @@
 type Point = [number, number];
 type Box = [number, number, number, number];
 
+type Keys = Record<string, unknown>;
+
 interface Shapes {
-  zones: Record<string, { points: Point[]; dwell?: string | null; labels?: string[] | null; anchor?: string | null }>;
-  lines: Record<string, { points: Point[]; labels?: string[] | null; anchor?: string | null }>;
+  zones: Record<string, { points: Point[] }>;
+  lines: Record<string, { points: Point[]; names: string[] | null }>;
   motion_masks: Point[][];
   object_masks: Point[][];
 }
 
-interface ShapesFile {
-  shapes: Shapes;
+interface Drawing {
+  zones: Record<string, Keys>;
+  lines: Record<string, Keys>;
+  motion_masks: Point[][];
+  object_masks: Point[][];
+  privacy_masks: Point[][];
+  ground: Keys | null;
+  alerts: Record<string, Keys>;
+}
+
+interface DescribedDrawing {
+  drawing: Drawing;
   toml: string;
-  revision: string | null;
+  warnings: string[];
   read_only: string | null;
+}
+
+interface Site {
+  login: boolean;
+  history: boolean;
+  timezone: string | null;
+  cameras: string[];
+  labels: string[];
+  zones: string[];
+  lines: string[];
+  alerts: string[];
+}
+
+interface CountRow {
+  hour?: string;
+  day?: string;
+  camera: string;
+  line: string;
+  direction: string;
+  direction_name?: string;
+  count: number;
+}
+
+interface Qualities {
+  speed_kmh?: number;
+  attributes?: Record<string, { label: string; box?: Box }>;
+  identity?: number;
 }
 
 interface Counts {
@@ -24,7 +63,9 @@ interface Counts {
   lines: Record<string, { forward: number; backward: number }>;
 }
 
-interface Found {
+interface Found extends Qualities {
+  keypoints?: number[][];
+  polygons?: Point[][];
   label: string;
   score: number;
   box: Box;
@@ -45,10 +86,12 @@ interface View {
   regions: { source: { x: number; y: number; width: number; height: number } }[];
   counts: Counts;
   shapes: Shapes;
+  labels: string[] | null;
+  age_seconds: number;
   jpeg: string;
 }
 
-interface NodeEvent {
+interface NodeEvent extends Qualities {
   id: string;
   type: string;
   camera: string;
@@ -66,6 +109,16 @@ interface NodeEvent {
   alert?: string;
   picture?: string;
   clip?: string;
+  picture_error?: string;
+  clip_error?: string;
+  changed?: string[];
+  unchecked?: string[];
+  verified?: boolean;
+  verify_answer?: string;
+  verify_error?: string;
+  held_back?: boolean;
+  alert_id?: string;
+  text?: string;
 }
 
 interface Histogram {
@@ -85,6 +138,8 @@ interface CameraStatus {
   admitted_fps: number;
   gate: "off" | "frame" | "regions";
   asleep: boolean;
+  frozen: boolean;
+  stages: Record<string, { answered: number; shed: number; failed: number } | undefined>;
   gate_audit: { saving: number; agreement: number | null; compared: number; whole_frames: string | null };
   tier: string | null;
   model: string | null;
@@ -109,6 +164,12 @@ interface TierStatus {
   inference: Histogram;
 }
 
+interface StageStatus {
+  serves: boolean;
+  troubles: string[];
+  models: TierStatus["detectors"];
+}
+
 interface SinkStatus {
   name: string;
   kind: string;
@@ -128,6 +189,7 @@ interface Status {
   degraded: string[];
   cameras: Record<string, CameraStatus>;
   tiers: TierStatus[];
+  stages: Record<string, StageStatus>;
   sinks: SinkStatus[];
   outbox: { events: number; evicted: number };
 }

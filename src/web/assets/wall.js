@@ -1,5 +1,6 @@
 // Every camera, live.
 
+import { conditionOf, workingCameras } from "./condition.js";
 import { byName, cameraLink, fill, h, say } from "./dom.js";
 import { onStatus } from "./live.js";
 import { play } from "./pictures.js";
@@ -16,17 +17,17 @@ function inWords(counts) {
 /** @param {string} name @param {AbortSignal} signal */
 function makeTile(name, signal) {
   const stage = new Stage(new Set(["objects", "shapes"]));
-  const title = h("span", { class: "state", title: name }, name);
+  const title = h("span", { class: "state" }, name);
   const counts = h("span", { class: "muted" });
   const parts = [h("div", { class: "well" }, stage.element), h("div", { class: "label" }, title, counts)];
   const element = h("a", { class: "tile card", href: cameraLink(name), "data-key": name }, ...parts);
-  stage.onView = (view) => say(counts, inWords(view.counts));
   play(name, stage, LARGEST_PICTURE, signal);
   /** @param {CameraStatus} camera */
   const update = (camera) => {
-    title.dataset.state = camera.state;
-    stage.explain(camera);
-    if (camera.state !== "online") say(counts, "");
+    const { tone, words } = conditionOf(name, camera);
+    title.dataset.tone = tone;
+    stage.explain(name, camera);
+    say(counts, tone === "good" ? inWords(camera.counts) : words);
   };
   return { element, update };
 }
@@ -50,14 +51,15 @@ export function wallPage(signal) {
     say(nothing, shown.length ? "" : names.length ? "No camera has such a name." : "No camera is running yet.");
   }
 
-  onStatus(signal, ({ cameras }) => {
+  onStatus(signal, (status) => {
+    const { cameras } = status;
     names = Object.keys(cameras).sort(byName);
     for (const name of names) {
       const tile = tiles.get(name) ?? makeTile(name, signal);
       tiles.set(name, tile);
       tile.update(cameras[name]);
     }
-    say(summary, `${names.filter((name) => cameras[name].state === "online").length} of ${names.length} online`);
+    say(summary, `${workingCameras(status).length} of ${names.length} working`);
     arrange();
   });
   return h("div", {}, h("div", { class: "heading" }, h("h1", {}, "Cameras"), summary, search), wall, nothing);

@@ -17,7 +17,7 @@ pub fn subscribe(port: u16) -> anyhow::Result<()> {
     let mut options = MqttOptions::new("watchpost-demo-subscriber", "127.0.0.1", port);
     options.set_max_packet_size(1 << 20, 1 << 20);
     let (client, mut connection) = Client::new(options, 8);
-    for topic in ["watchpost/+/detections", "watchpost/+/events", "watchpost/+/status"] {
+    for topic in ["watchpost/+/detections", "watchpost/+/events", "watchpost/+/alerts", "watchpost/+/status"] {
         client.subscribe(topic, QoS::AtLeastOnce)?;
     }
     let listen = move || {

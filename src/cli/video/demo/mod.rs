@@ -22,6 +22,15 @@ const SHAPES: &str = "\
 zones.junction = { points = [[0.58, 0.38], [0.86, 0.36], [0.95, 0.64], [0.62, 0.66]], dwell = \"5s\" }
 lines.path = { points = [[0.45, 0.28], [0.45, 0.72]] }
 ";
+const ALERT: &str = "
+[history]
+max_megabytes = 200
+
+[alerts.someone-at-the-junction]
+zone = \"junction\"
+cooldown = \"30s\"
+clip = { before = \"3s\", after = \"3s\" }
+";
 
 #[derive(clap::Args)]
 pub struct DemoArgs {
@@ -87,13 +96,14 @@ pub fn run(args: DemoArgs) -> anyhow::Result<()> {
         text += &format!("\n[cameras.cam{index}]\nurl = \"{url}\"\n{SHAPES}");
     }
     let path = folder.path().join("watchpost.toml");
-    std::fs::write(&path, text)?;
+    std::fs::write(&path, text + ALERT)?;
     subscribe(broker.port)?;
     tracing::info!(
         "printing what a subscriber receives; try `mosquitto_sub -p {} -t 'watchpost/+/events'` too",
         broker.port
     );
     tracing::info!("the console is at http://{console}/ and saves its edits to {}", path.display());
+    tracing::info!("alerts and their pictures are at http://{console}/#/events?type=alert");
     let mut file = Watched::new(path, args.overrides);
     super::serve::serve(file.load()?, Some(file), &[], args.duration)
 }

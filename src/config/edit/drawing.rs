@@ -1,0 +1,180 @@
+//! What the console's editor sets for one camera.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value as Json, json};
+use toml_edit::{DocumentMut, Item};
+
+use super::patch::{implicit_table, patch_table, rename_key};
+use super::three_way::ThreeWayMerge;
+use crate::config::{CameraConfig, Config};
+use crate::rules::{AlertSettings, Ground, LineSettings, ZoneSettings};
+use crate::types::{Name, Polygon};
+
+const NAMED_TABLES: [&str; 3] = ["zones", "lines", "alerts"];
+
+/// A camera's zones, lines, and the masks that affect detection.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CameraShapes {
+    pub zones: BTreeMap<Name, ZoneSettings>,
+    pub lines: BTreeMap<Name, LineSettings>,
+    pub motion_masks: Vec<Polygon>,
+    pub object_masks: Vec<Polygon>,
+}
+
+impl CameraShapes {
+    pub fn of(camera: &CameraConfig) -> Self {
+        let CameraConfig { zones, lines, motion_masks, object_masks, .. } = camera.clone();
+        Self { zones, lines, motion_masks, object_masks }
+    }
+
+    /// About shapes that are valid, but may not do what their owner hopes.
+    pub(crate) fn warnings(&self) -> Vec<String> {
+        self.lines.iter().filter_map(|(name, line)| Some(format!("the line {name} {}", line.advice()?))).collect()
+    }
+
+    pub fn to_toml(&self, camera: &str) -> String {
+        CameraDrawing::default().with_shapes(self).to_toml(camera)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct CameraDrawing {
+    zones: BTreeMap<Name, ZoneSettings>,
+    lines: BTreeMap<Name, LineSettings>,
+    motion_masks: Vec<Polygon>,
+    object_masks: Vec<Polygon>,
+    privacy_masks: Vec<Polygon>,
+    ground: Option<Ground>,
+    /// Those that apply to this camera and to no other.
+    pub(super) alerts: BTreeMap<Name, AlertSettings>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct DrawingEdit {
+    /// As it was loaded. Only what differs from this is saved.
+    pub base: CameraDrawing,
+    pub drawing: CameraDrawing,
+    /// What was renamed, so that it keeps its place and its comments.
+    #[serde(default)]
+    pub renamed: Vec<Renaming>,
+    /// Wins where the file has meanwhile changed the same key.
+    #[serde(default)]
+    pub overwrite: bool,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Renaming {
+    /// `zones`, `lines` or `alerts`.
+    table: String,
+    from: String,
+    to: String,
+}
+
+impl CameraDrawing {
+    pub fn of(config: &Config, name: &str) -> Option<Self> {
+        let camera = config.cameras.get(name)?;
+        let is_own = |alert: &Name| {
+            camera.alerts.contains_key(alert)
+                && config.cameras.values().filter(|other| other.alerts.contains_key(alert)).count() == 1
+        };
+        let alerts = config.alerts.iter().filter(|(alert, _)| is_own(alert));
+        let alerts = alerts.map(|(name, alert)| (name.clone(), alert.clone())).collect();
+        let (privacy_masks, ground) = (camera.privacy_masks.clone(), camera.ground.clone());
+        Some(Self { privacy_masks, ground, alerts, ..Self::default() }.with_shapes(&CameraShapes::of(camera)))
+    }
+
+    pub(super) fn with_shapes(self, shapes: &CameraShapes) -> Self {
+        let CameraShapes { zones, lines, motion_masks, object_masks } = shapes.clone();
+        Self { zones, lines, motion_masks, object_masks, ..self }
+    }
+
+    pub fn warnings(&self) -> Vec<String> {
+        CameraShapes { lines: self.lines.clone(), ..CameraShapes::default() }.warnings()
+    }
+
+    /// With labels in lower case, as a loaded config has them, and without the keys that an alert leaves at their defaults.
+    pub(super) fn to_json(&self) -> Json {
+        let (mut json, defaults) = (json!(self), json!(AlertSettings::default()));
+        for table in NAMED_TABLES {
+            for keys in json[table].as_object_mut().into_iter().flat_map(|entries| entries.values_mut()) {
+                for label in keys["labels"].as_array_mut().into_iter().flatten() {
+                    *label = label.as_str().map(|label| label.trim().to_lowercase()).into();
+                }
+                if let Some(keys) = keys.as_object_mut() {
+                    keys.retain(|key, value| *value != defaults[key]);
+                }
+            }
+        }
+        json
+    }
+
+    /// Written afresh, because the file's own text may have a secret in a comment.
+    pub fn to_toml(&self, camera: &str) -> String {
+        let mut document = DocumentMut::new();
+        document["cameras"] = implicit_table();
+        document["cameras"][camera] = implicit_table();
+        write_changes(&mut document, camera, Self::default().to_json(), &self.to_json());
+        document.to_string().trim_start().to_owned()
+    }
+}
+
+impl DrawingEdit {
+    /// Applies the edit to `document`, in which the camera has `current`. Returns what it has then, or the key that
+    /// both the edit and the file have changed.
+    pub(super) fn apply(
+        &self,
+        document: &mut DocumentMut,
+        camera: &str,
+        current: &CameraDrawing,
+    ) -> Result<Json, String> {
+        let (mut base, mut current) = (self.base.to_json(), current.to_json());
+        for Renaming { table, from, to } in self.renamed.iter().filter(|it| NAMED_TABLES.contains(&it.table.as_str())) {
+            // Any other case is merged as a removal and an addition.
+            if [&base, &current].iter().any(|it| it[table][from].is_null() || !it[table][to].is_null()) {
+                continue;
+            }
+            for json in [&mut base, &mut current] {
+                json[table][to] = json[table][from].take();
+            }
+            let parent = if table == "alerts" { Some(document.as_item_mut()) } else { camera_table(document, camera) };
+            let entries = parent.and_then(Item::as_table_like_mut).and_then(|parent| parent.get_mut(table));
+            if let Some(entries) = entries.and_then(Item::as_table_like_mut) {
+                rename_key(entries, from, to);
+            }
+        }
+        let merged = ThreeWayMerge { ours_win: self.overwrite }.merge("", &base, &self.drawing.to_json(), &current)?;
+        write_changes(document, camera, current, &merged);
+        Ok(merged)
+    }
+}
+
+fn camera_table<'a>(document: &'a mut DocumentMut, camera: &str) -> Option<&'a mut Item> {
+    let mut cameras = document.get_mut("cameras")?.as_table_like_mut()?.iter_mut();
+    cameras.find(|(name, _)| name.trim() == camera).map(|(_, table)| table)
+}
+
+fn write_changes(document: &mut DocumentMut, camera: &str, mut old: Json, new: &Json) {
+    let mut new = new.clone();
+    let [old_alerts, new_alerts] = [&mut old, &mut new].map(|json| json["alerts"].take());
+    if let Some(table) = camera_table(document, camera).and_then(Item::as_table_like_mut) {
+        for key in ["zones", "lines", "ground"] {
+            // What came from [defaults] is written out, because a camera's own table replaces all of it.
+            if old[key] != new[key] && !table.contains_key(key) {
+                old[key] = Json::Null;
+            }
+        }
+        patch_table(table, &old, &new);
+    }
+    if old_alerts != new_alerts
+        && let Some(alerts) = document.entry("alerts").or_insert_with(implicit_table).as_table_like_mut()
+    {
+        patch_table(alerts, &old_alerts, &new_alerts);
+    }
+}
