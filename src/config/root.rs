@@ -65,7 +65,7 @@ pub struct Config {
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct NodeConfig {
-    /// Default: the host name, with `--shard` followed by the shard's number.
+    /// Names the node in topics and the status. Default: the host name, with `--shard` followed by the shard's number.
     pub name: Option<String>,
     /// Holds the outbox, saved state and the history. Default: `~/.local/state/watchpost`.
     pub state_dir: Option<PathBuf>,

@@ -60,7 +60,7 @@ function findings(view) {
 
 /** Why something in the picture may have no box or no tint. @param {View} view */
 function whatIsNotShown({ labels }) {
-  const leftOut = labels ? `This camera’s \`labels\` ask only for ${labels.join(", ")}, so other objects get no box. ` : "";
+  const leftOut = labels ? `This camera’s labels ask only for ${labels.join(", ")}, so other objects get no box. ` : "";
   return `${leftOut}Motion that a tracked object explains is not tinted.`;
 }
 

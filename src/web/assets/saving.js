@@ -2,6 +2,7 @@
 
 import { Refusal, cameraPath, explain, request } from "./api.js";
 import { button, card, h, say, sentence } from "./dom.js";
+import { live } from "./live.js";
 
 const CHECK_DELAY_MS = 250;
 
@@ -14,10 +15,12 @@ export function savingCard(camera, draft, { onSaved, revert }) {
   const problem = h("p", { class: "notice bad", role: "alert", hidden: true });
   const warning = h("p", { class: "notice", role: "note", hidden: true });
   const outcome = h("span", { id: "outcome", class: "muted", role: "status" });
-  const toml = h("pre", { tabindex: 0, "aria-label": "TOML" });
+  const toml = h("pre", { tabindex: 0, "aria-label": "TOML", hidden: true });
   const saver = button("Save", () => save(false), { id: "save", class: "primary" });
   const overwriter = button("Save mine anyway", () => save(true), { id: "overwrite", class: "danger", hidden: true });
   let [checked, timer, isSaving] = ["", 0, false];
+  /** Counts checks and saves, so that the answer to an earlier one is not shown. */
+  let lastRequest = 0;
 
   /** @param {DescribedDrawing} file */
   function show(file) {
@@ -29,14 +32,16 @@ export function savingCard(camera, draft, { onSaved, revert }) {
   /** Returns whether the TOML on show is that of the draft. */
   async function check() {
     clearTimeout(timer);
-    const asked = JSON.stringify(draft.items);
+    const [asked, own] = [JSON.stringify(draft.items), ++lastRequest];
     let [why, answer] = [draft.problem(), undefined];
     try {
       if (!why) answer = await (await request(cameraPath(camera, "drawing/check"), { method: "POST", body: draft.edit().body })).json();
     } catch (error) {
       why = explain(error);
+      const isInvalid = error instanceof Refusal && error.status === 422;
+      if (!isInvalid) live.addEventListener("status", () => own === lastRequest && toml.isConnected && check(), { once: true });
     }
-    if (asked !== JSON.stringify(draft.items)) return false;
+    if (own !== lastRequest || asked !== JSON.stringify(draft.items)) return false;
     if (answer) show(answer);
     else {
       say(problem, why);
@@ -53,6 +58,7 @@ export function savingCard(camera, draft, { onSaved, revert }) {
     if (draft.problem()) return;
     const edit = draft.edit();
     isSaving = true;
+    lastRequest++;
     try {
       const file = await (await request(cameraPath(camera, "drawing"), { method: "PATCH", body: { ...edit.body, overwrite } })).json();
       edit.onSaved();
@@ -64,6 +70,7 @@ export function savingCard(camera, draft, { onSaved, revert }) {
     } catch (error) {
       overwriter.hidden = !(error instanceof Refusal && error.status === 409);
       say(problem, `${explain(error)}\nNothing was saved, and your work is still here.`);
+      say(toml, "");
     }
     isSaving = false;
   }
@@ -91,5 +98,6 @@ export function savingCard(camera, draft, { onSaved, revert }) {
   }
 
   const actions = h("div", { class: "row" }, saver, button("Copy", copy, { id: "copy" }), button("Revert", revert, { id: "revert" }), outcome);
-  return { element: card("In the config file", actions, problem, overwriter, warning, toml), refresh, outcome };
+  const report = h("div", { class: "stack report" }, problem, overwriter, warning, toml);
+  return { element: card("In the config file", actions, report), refresh, outcome };
 }

@@ -42,7 +42,8 @@ export class Stage {
   #age = h("span", { class: "age", hidden: true });
   /** When the picture's frame reached the node, on the clock of `performance`. */
   #arrived = 0;
-  #isAsleep = false;
+  /** @type {CameraStatus | undefined} */
+  #camera;
   element = h("div", { class: "stage" }, this.#image, this.#overlay, this.#notice, this.#age);
 
   /** @param {Set<Layer>} layers */
@@ -78,7 +79,7 @@ export class Stage {
     const { tone, words } = conditionOf(name, camera);
     say(this.#notice, tone === "bad" || camera?.state !== "online" ? words : "");
     if (!this.view && camera?.width) this.element.style.setProperty("--aspect", String(camera.width / camera.height));
-    this.#isAsleep = !!camera?.asleep;
+    this.#camera = camera;
     this.tellAge();
   }
 
@@ -86,7 +87,8 @@ export class Stage {
     if (!this.view) return;
     const seconds = Math.floor((performance.now() - this.#arrived) / 1000);
     const age = seconds < LIVE_AGE ? "Live" : seconds < 120 ? `${seconds} s old` : `${Math.floor(seconds / 60)} min old`;
-    say(this.#age, this.#isAsleep ? `${age} · asleep` : age);
+    // A frozen camera sends new frames of an old picture.
+    say(this.#age, this.#camera?.frozen ? "" : this.#camera?.asleep ? `${age} · asleep` : age);
     this.#age.classList.toggle("old", seconds >= OLD_AGE);
   }
 
