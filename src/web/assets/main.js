@@ -59,6 +59,8 @@ onStatus(new AbortController().signal, (status) => {
   byId("node").textContent = status.node;
   byId("node").dataset.tone = troubles.length || workingCameras(status).length < cameras ? "warn" : "good";
   document.body.classList.remove("lost");
+  // Another window may have logged in.
+  document.querySelector("dialog")?.close();
   say(byId("banner"), troubles.join("\n"));
 });
 
