@@ -12,6 +12,7 @@ import argparse
 import json
 import math
 import struct
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -166,13 +167,13 @@ def detr(g: Graph) -> onnx.ModelProto:
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+def write_graph(build: Callable[[Graph], onnx.ModelProto], usage: str | None) -> None:
+    parser = argparse.ArgumentParser(description=usage, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("safetensors", type=Path, help="the publisher's weights; only the header is read")
     parser.add_argument("output", type=Path)
     arguments = parser.parse_args()
-    arguments.output.write_bytes(detr(Graph(arguments.safetensors)).SerializeToString())
+    arguments.output.write_bytes(build(Graph(arguments.safetensors)).SerializeToString())
 
 
 if __name__ == "__main__":
-    main()
+    write_graph(detr, __doc__)

@@ -5,13 +5,10 @@
 Needs the `onnx` package.
 """
 
-import argparse
-from pathlib import Path
-
 import onnx
 from onnx import TensorProto, helper
 
-from detr_graph import Graph
+from detr_graph import Graph, write_graph
 
 STAGES = 4
 BLOCKS = 2
@@ -48,13 +45,5 @@ def resnet(g: Graph) -> onnx.ModelProto:
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("safetensors", type=Path, help="the publisher's weights; only the header is read")
-    parser.add_argument("output", type=Path)
-    arguments = parser.parse_args()
-    arguments.output.write_bytes(resnet(Graph(arguments.safetensors)).SerializeToString())
-
-
 if __name__ == "__main__":
-    main()
+    write_graph(resnet, __doc__)

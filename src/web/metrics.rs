@@ -3,14 +3,12 @@
 use std::fmt::Result;
 
 use prometheus_client::collector::Collector;
-use prometheus_client::encoding::{DescriptorEncoder, EncodeCounterValue, NoLabelSet};
-use prometheus_client::metrics::MetricType;
+use prometheus_client::encoding::DescriptorEncoder;
 use prometheus_client::registry::Registry;
 
+use super::metric_writer::{Labels, MetricWriter};
 use crate::engine::{CameraState, Status};
 use crate::telemetry::{Histogram, dropped_log_lines};
-
-type Labels = Vec<(&'static str, String)>;
 
 pub(super) fn render(status: Status) -> String {
     let mut registry = Registry::with_prefix("watchpost");
@@ -28,53 +26,6 @@ fn word(value: impl serde::Serialize) -> String {
 
 fn with(labels: &Labels, name: &'static str, value: impl ToString) -> Labels {
     labels.iter().cloned().chain([(name, value.to_string())]).collect()
-}
-
-struct MetricWriter<'a>(DescriptorEncoder<'a>);
-
-impl MetricWriter<'_> {
-    fn counter<T: EncodeCounterValue>(
-        &mut self,
-        name: &str,
-        help: &str,
-        rows: impl IntoIterator<Item = (Labels, T)>,
-    ) -> Result {
-        let mut metric = self.0.encode_descriptor(name, help, None, MetricType::Counter)?;
-        rows.into_iter().try_for_each(|(labels, value)| {
-            metric.encode_family(&labels)?.encode_counter::<NoLabelSet, _, u64>(&value, None)
-        })
-    }
-
-    fn gauge(&mut self, name: &str, help: &str, rows: impl IntoIterator<Item = (Labels, f64)>) -> Result {
-        let mut metric = self.0.encode_descriptor(name, help, None, MetricType::Gauge)?;
-        rows.into_iter().try_for_each(|(labels, value)| metric.encode_family(&labels)?.encode_gauge(&value))
-    }
-
-    fn single(&mut self, name: &str, help: &str, value: f64) -> Result {
-        self.0.encode_descriptor(name, help, None, MetricType::Gauge)?.encode_gauge(&value)
-    }
-
-    fn single_counter(&mut self, name: &str, help: &str, value: u64) -> Result {
-        let mut metric = self.0.encode_descriptor(name, help, None, MetricType::Counter)?;
-        metric.encode_counter::<NoLabelSet, _, u64>(&value, None)
-    }
-
-    fn histogram<'h>(
-        &mut self,
-        name: &str,
-        help: &str,
-        rows: impl IntoIterator<Item = (Labels, &'h Histogram)>,
-    ) -> Result {
-        let mut metric = self.0.encode_descriptor(name, help, None, MetricType::Histogram)?;
-        rows.into_iter().try_for_each(|(labels, value)| {
-            metric.encode_family(&labels)?.encode_histogram::<NoLabelSet>(
-                value.sum(),
-                value.count(),
-                &value.buckets(),
-                None,
-            )
-        })
-    }
 }
 
 #[derive(Debug)]

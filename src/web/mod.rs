@@ -8,6 +8,7 @@ mod events;
 mod evidence;
 mod login;
 mod logins;
+mod metric_writer;
 mod metrics;
 mod openapi;
 mod questions;

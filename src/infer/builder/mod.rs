@@ -1,5 +1,8 @@
 //! Builds the variants of one model: as exported or cut, in any precision, for any device.
 
+mod graph;
+mod int8;
+
 use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
@@ -7,19 +10,15 @@ use serde::{Deserialize, Serialize};
 
 use super::cache::Cache;
 use super::check::Comparing;
-use super::runtime::{self, Board, Runtime, RuntimeGraph, Target};
+use super::runtime::{self, Board, Runtime, Target};
 use super::session::Variant;
-use super::task::boxes::{BoxDecoder, HeadDecoder};
-use super::task::{Task, VectorDecoder};
-use super::{InputShape, Precision, Request, float_layers};
-use crate::model::graph::{
-    Calibration, Coding, Cut, Description, Dialect, Ending, Int8, Numbers, Onnx, Rewritten, Trunk, adapt,
-    synthetic_picture,
-};
-use crate::model::{Device, Layout, ModelTask};
+use super::task::Task;
+use super::task::boxes::BoxDecoder;
+use super::{InputShape, Precision, Request};
+use crate::model::graph::{Calibration, Coding, Cut, Description, Onnx, Rewritten};
+use crate::model::{Device, Layout};
 use crate::types::Size;
 
-const CALIBRATION_PICTURES: u64 = 16;
 /// The canvas of calibration and trials, where the graph leaves the choice.
 const TRIAL_SIDE: u32 = 416;
 const GPU_BATCH: usize = 8;
@@ -181,48 +180,6 @@ impl<'a> VariantBuilder<'a> {
         self.build_from(self.rewritten.as_ref().ok(), setup, self.float_layers(setup)?, options)
     }
 
-    /// How many layers stay in floats. An accelerator takes the CPU's answer, since each try would cost it minutes.
-    pub fn float_layers(&self, setup: Setup) -> Result<usize> {
-        let (Ok(rewritten), Precision::Int8) = (&self.rewritten, setup.precision) else { return Ok(0) };
-        let (plain, classes) = (self.plain()?, self.all_classes());
-        let setup = if setup.device == Device::Cpu { setup } else { Setup { precision: Precision::Int8, ..plain } };
-        let key =
-            format!("{:?}", (self.description.cache_key(), setup.runtime.library()?, runtime::processor().features));
-        if let Some(count) = self.cache.get("floats", &key) {
-            return Ok(count);
-        }
-        let build = |setup, count| {
-            self.build_from(Some(rewritten), setup, count, BuildOptions::for_check(&classes, Device::Cpu))
-        };
-        let (layers, canvas) = (self.calibration(rewritten.trunk())?.layers(), self.trial_canvas(Device::Cpu));
-        let count =
-            float_layers::fewest(build(plain, 0)?, layers, canvas, self.comparison(), |count| build(setup, count))?;
-        self.cache.put("floats", &key, &count);
-        Ok(count)
-    }
-
-    fn numbers(&self, trunk: &Trunk, setup: Setup, float_layers: usize) -> Result<Numbers<'_>> {
-        let dialect = match (setup.precision, setup.device, setup.runtime) {
-            (Precision::Int8, Device::Tensorrt, _) => Dialect::TensorRt,
-            (Precision::Int8, _, Runtime::OpenVino) => Dialect::OpenVino,
-            (Precision::Int8, ..) => Dialect::OnnxRuntime,
-            (Precision::Fp16, Device::Cuda, _) => return Ok(Numbers::F16),
-            _ => return Ok(Numbers::F32),
-        };
-        Ok(Numbers::Int8(Int8 { dialect, calibration: self.calibration(trunk)?, float_layers }))
-    }
-
-    fn ending(&self, cut: &Cut, options: BuildOptions, canvas: Option<Size>) -> Ending {
-        match (options.shaped_for, canvas) {
-            (Device::Cpu, _) => Ending::Lifted,
-            // A DLA cannot select, and shares the CPU's memory.
-            (device @ (Device::Cuda | Device::Tensorrt), Some(canvas)) if self.dla_core(device).is_none() => {
-                cut.ending_for_gpu(options.classes, canvas)
-            }
-            _ => Ending::Head,
-        }
-    }
-
     /// Without `rewritten`, the graph runs as it was exported.
     pub fn build_from(
         &self,
@@ -270,51 +227,6 @@ impl<'a> VariantBuilder<'a> {
         Ok(Variant { program: runtime::compile(graph, &target)?, task: Arc::new(task), input, least_batch, selects })
     }
 
-    fn finish(
-        &self,
-        rewritten: &Rewritten,
-        numbers: Numbers,
-        options: BuildOptions,
-        input: InputShape,
-    ) -> Result<(RuntimeGraph, Task)> {
-        let Rewritten::Detector(cut) = rewritten else {
-            let bytes = rewritten.trunk().finish(input.fixed.unwrap_or_default(), numbers)?;
-            let coding = match self.description.coding {
-                Coding::Vector { squashing, .. } => Coding::Vector { output: 0, squashing, is_squashed: false },
-                other => other,
-            };
-            return Ok((RuntimeGraph::Encoded(bytes), self.task(coding, options.classes)));
-        };
-        let ending = self.ending(cut, options, input.fixed);
-        let (bytes, head) = cut.finish(options.classes, ending, numbers)?;
-        let task = match ending {
-            Ending::Selected(_) => self.task(Coding::Selected, options.classes),
-            _ => {
-                Task::Boxes(BoxDecoder::Head(HeadDecoder::new(head, options.classes.to_vec())), self.description.extras)
-            }
-        };
-        Ok((RuntimeGraph::Encoded(bytes), task))
-    }
-
-    fn as_exported(&self, classes: &[u16]) -> (RuntimeGraph, Task) {
-        let Description { coding, scaling, input, .. } = &self.description;
-        let graph = if self.opens_file {
-            RuntimeGraph::File { path: self.request.model.path.clone(), input: input.name.clone(), scaling: *scaling }
-        } else {
-            RuntimeGraph::Encoded(adapt(&self.onnx.model, &self.description))
-        };
-        (graph, self.task(*coding, classes))
-    }
-
-    fn task(&self, coding: Coding, classes: &[u16]) -> Task {
-        let Coding::Vector { output, squashing, is_squashed } = coding else {
-            return Task::Boxes(BoxDecoder::Whole { coding, classes: classes.to_vec() }, self.description.extras);
-        };
-        let classes = (self.description.task == ModelTask::Classify).then_some(self.description.labels.len());
-        let squashing = (classes.is_some() && !is_squashed).then_some(squashing);
-        Task::Vector(VectorDecoder { output, squashing, classes })
-    }
-
     fn target(&self, Setup { device, runtime, precision }: Setup, fixed: Option<Size>, batch: [usize; 2]) -> Target {
         let Request { gpu, dla_core, .. } = *self.request;
         Target {
@@ -330,34 +242,5 @@ impl<'a> VariantBuilder<'a> {
             recorded: false,
             compiled: None,
         }
-    }
-
-    fn calibration(&self, trunk: &Trunk) -> Result<&Calibration> {
-        if let Some(calibration) = self.calibration.get() {
-            return Ok(calibration);
-        }
-        let key = self.description.cache_key();
-        let calibration = match self.cache.get("calibration", &key) {
-            Some(calibration) => calibration,
-            None => self.calibrate(trunk).inspect(|calibration| self.cache.put("calibration", &key, calibration))?,
-        };
-        Ok(self.calibration.get_or_init(|| calibration))
-    }
-
-    /// Synthetic pictures calibrate as well as photographs, and far better than a camera's own night frames.
-    fn calibrate(&self, trunk: &Trunk) -> Result<Calibration> {
-        let (bytes, mut observer) = trunk.for_calibration();
-        let canvas = self.trial_canvas(Device::Cpu);
-        let program =
-            runtime::compile(RuntimeGraph::Encoded(bytes), &self.target(self.plain()?, Some(canvas), [1, 1]))?;
-        let mut runner = program.runner()?;
-        for seed in 0..CALIBRATION_PICTURES {
-            runner.pixels(canvas, 1)?.copy_from_slice(&synthetic_picture(canvas, seed));
-            runner.run(&mut |outputs| {
-                outputs.iter().enumerate().for_each(|(at, output)| observer.see(at, output.dims, output.values));
-                Ok(())
-            })?;
-        }
-        trunk.calibration(observer)
     }
 }
