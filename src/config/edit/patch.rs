@@ -1,5 +1,7 @@
 //! Changes values in a TOML document, and leaves all others with their spelling and comments.
 
+use std::collections::HashSet;
+
 use serde_json::Value as Json;
 use toml_edit::{Array, Item, Key, RawString, Table, TableLike, Value};
 
@@ -139,7 +141,8 @@ fn value_of(json: &Json) -> Value {
 /// A removed table takes the comment lines above it along, and those may be about anything. They move to the end.
 pub(super) fn with_comments_of(before: &str, mut after: String) -> String {
     let comments = before.lines().map(str::trim).filter(|line| line.starts_with('#'));
-    let lost: Vec<_> = comments.filter(|comment| !after.contains(comment)).collect();
+    let kept: HashSet<_> = after.lines().map(str::trim).collect();
+    let lost: Vec<_> = comments.filter(|comment| !kept.contains(comment)).collect();
     if !lost.is_empty() {
         after += &format!("\n{}\n", lost.join("\n"));
     }
@@ -152,6 +155,11 @@ mod tests {
     use toml_edit::DocumentMut;
 
     use super::*;
+
+    #[test]
+    fn a_comment_is_kept_although_another_begins_with_it() {
+        assert_eq!(with_comments_of("# Gate\n# Gate two\n", "# Gate two\n".into()), "# Gate two\n\n# Gate\n");
+    }
 
     #[test]
     fn a_list_keeps_its_comments_beside_their_elements() {
