@@ -15,11 +15,16 @@ from setting import Setting, ffmpeg, say
 SAME_PERSON = {19: 1, 13: 2, 11: 3, 12: 4, 9: 5, 10: 6, 14: 8, 15: 8, 18: 8}
 # The scene, and the frames at which the first part begins, the second begins, and it ends.
 CUTS = (
-    ("tud-stadtmitte", 0, 90, 179),
     ("tud-stadtmitte", 0, 60, 179),
+    ("tud-stadtmitte", 0, 90, 179),
+    ("tud-stadtmitte", 0, 120, 179),
+    ("kitti-17", 0, 50, 145),
     ("kitti-17", 0, 72, 145),
+    ("kitti-17", 0, 95, 145),
     ("reference", 0, 398, 795),
     ("reference", 0, 160, 320),
+    ("reference", 100, 250, 400),
+    ("reference", 450, 600, 750),
     ("reference", 560, 700, 795),
 )
 

@@ -44,7 +44,7 @@ pub struct StageSettings {
     #[serde(alias = "std")]
     pub deviation: Option<[f32; 3]>,
     /// How often an object is asked about once the answer is sure. Default: 15 s, or 1 s for poses and masks.
-    /// `"0s"` asks in every frame.
+    /// An `embed` stage asks sooner while a track is young. `"0s"` asks in every frame.
     pub every: Option<Span>,
     /// How long an `embed` stage knows an individual that has left. Default: an hour.
     pub remember: Option<Span>,

@@ -227,9 +227,7 @@ impl BBox {
 
     /// Where this box lands when the rectangle `from` is laid over `to`.
     pub fn mapped(self, from: Rect, to: Rect) -> Self {
-        let x = |x: f32| (x - from.x as f32) * to.width as f32 / from.width as f32 + to.x as f32;
-        let y = |y: f32| (y - from.y as f32) * to.height as f32 / from.height as f32 + to.y as f32;
-        Self::new(x(self.x1), y(self.y1), x(self.x2), y(self.y2))
+        self.moved(from.bbox(), to.bbox())
     }
 }
 

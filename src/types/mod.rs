@@ -13,6 +13,7 @@ mod polygon;
 mod secret;
 mod shift;
 mod time;
+mod vector;
 mod view;
 
 pub(crate) use alike::{are_alike, label_family, same_label};
@@ -34,6 +35,7 @@ pub use polygon::Polygon;
 pub use secret::{Secret, SecretUrl};
 pub(crate) use shift::ViewShift;
 pub use time::{Span, StreamTime, Utc};
+pub(crate) use vector::{dot, unit_vector};
 #[doc(hidden)]
 pub use view::{Turn, View};
 

@@ -12,6 +12,11 @@ use crate::types::{BBox, Figure, Name, Object, StageAnswer, StreamTime};
 /// The most answers of one round, for a label and for an embedding.
 const MOST_VOTES: u32 = 3;
 const MOST_VIEWS: u32 = 5;
+/// A track that has been joined needs only enough views to be known again.
+const VIEWS_WHEN_JOINED: u32 = 3;
+/// A person looks different after a few steps, so an embedding is renewed each time the track's age has doubled. The
+/// pause is at least this, and at most the stage's `every`.
+const SHORTEST_RENEWAL: Duration = Duration::from_secs(2);
 /// So long after its first answer, a stage's opinion is told although its round is not over.
 const SETTLING: Duration = Duration::from_millis(1600);
 /// Rules wait this long for a first answer.
@@ -30,7 +35,7 @@ pub(super) struct Inquiry {
     began: StreamTime,
     first_answer: Option<StreamTime>,
     votes: LabelVotes,
-    identified: Option<Identified>,
+    identity: Option<u64>,
     /// The last reading that found something, and the object's box at the time.
     found: Option<(CropReading, BBox)>,
     concluded: Conclusion,
@@ -46,7 +51,7 @@ impl Inquiry {
             began: now,
             first_answer: None,
             votes: LabelVotes::default(),
-            identified: None,
+            identity: None,
             found: None,
             concluded: Conclusion::default(),
             has_news: false,
@@ -69,11 +74,19 @@ impl Inquiry {
         self.conclude(!self.timing.is_in_round());
     }
 
-    pub fn identify(&mut self, identified: Identified, every: Duration, time: StreamTime) {
-        self.timing.answered(self.timing.is_in_round() && !identified.is_joined, MOST_VIEWS, every, time);
-        self.first_answer.get_or_insert(time);
-        self.identified = Some(identified);
-        self.conclude(!self.timing.is_in_round());
+    pub fn identify(&mut self, identified: &Identified, every: Duration, time: StreamTime) {
+        let age = time.since(*self.first_answer.get_or_insert(time));
+        let most_views = if identified.is_joined { VIEWS_WHEN_JOINED } else { MOST_VIEWS };
+        self.timing.answered(self.timing.is_in_round(), most_views, age.max(SHORTEST_RENEWAL).min(every), time);
+        self.identity = Some(identified.identity);
+        let is_told = self.concluded.identity.is_some();
+        self.conclude(is_told || identified.is_joined || identified.is_newcomer || !self.timing.is_in_round());
+    }
+
+    /// Another track's view has shown that this one was joined wrongly.
+    pub fn correct_identity(&mut self, identity: u64) {
+        self.identity = Some(identity);
+        self.conclude(true);
     }
 
     pub fn age(&mut self, now: StreamTime) {
@@ -85,7 +98,7 @@ impl Inquiry {
     pub fn conclude(&mut self, is_time: bool) {
         if is_time {
             let label = self.votes.leader().map(|(label, _)| label.clone());
-            let conclusion = Conclusion { label, identity: self.identified.map(|it| it.identity) };
+            let conclusion = Conclusion { label, identity: self.identity };
             self.has_news |= conclusion != self.concluded;
             self.concluded = conclusion;
         }

@@ -146,7 +146,13 @@ impl CameraStage {
                 Findings::Vector(embedding) if model.labels.is_empty() => {
                     let sighted = Sighted { track, embedding, weight, companions };
                     let note = IdentityNote::Seen { model: model.id, label, settings: stage.gallery, sighted, time };
-                    identify(note).into_iter().for_each(|identified| inquiry.identify(identified, stage.every, time));
+                    let Some(identified) = identify(note) else { continue };
+                    inquiry.identify(&identified, stage.every, time);
+                    for (track, identity) in identified.undone {
+                        if let Some(inquiry) = self.inquiries.get_mut(&track) {
+                            inquiry.correct_identity(identity);
+                        }
+                    }
                 }
                 findings => inquiry.vote(read(findings, stage.task, model, bbox), weight, bbox, stage.every, time),
             }

@@ -12,6 +12,7 @@ use crate::infer::task::Findings;
 use crate::ingest::Facts;
 use crate::prepare::{Canvas, Plan, Region};
 use crate::schedule::{CameraId, ModelId};
+use crate::track::Identified;
 use crate::types::{
     BBox, Chroma, Colour, Concealment, Detection, DetectionMessage, Frame, Matrix, Picture, Pixels, Plane, Rect, Size,
     StreamTime, Utc,
@@ -112,6 +113,8 @@ pub struct Rig {
     pub concealment: Concealment,
     pub messages: Vec<DetectionMessage>,
     pub plans: Vec<Plan>,
+    /// What the galleries answer to every view.
+    pub identified: Option<Identified>,
     now: Instant,
     last_track: Cell<u64>,
     people: Vec<BBox>,
@@ -134,6 +137,7 @@ impl Rig {
             concealment: Concealment::default(),
             messages: Vec::new(),
             plans: Vec::new(),
+            identified: None,
             now: Instant::now(),
             last_track: Cell::new(0),
             people: Vec::new(),
@@ -148,7 +152,12 @@ impl Rig {
         let mut effects = Vec::new();
         self.analysis.step(
             input,
-            &Context { now: self.now, utc: Utc(SystemTime::UNIX_EPOCH), next_track, identify: &|_| None },
+            &Context {
+                now: self.now,
+                utc: Utc(SystemTime::UNIX_EPOCH),
+                next_track,
+                identify: &|_| self.identified.clone(),
+            },
             &mut effects,
         );
         for effect in effects {

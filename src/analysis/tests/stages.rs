@@ -11,7 +11,7 @@ use crate::infer::task::{Findings, Query};
 use crate::model::ModelTask;
 use crate::prepare::Canvas;
 use crate::schedule::{DropReason, ModelId};
-use crate::track::GallerySettings;
+use crate::track::{GallerySettings, Identified};
 use crate::types::{BBox, Detection, Figure, Keypoint, Point, Size};
 
 const EVERY: Duration = Duration::from_secs(10);
@@ -20,7 +20,7 @@ fn rig(task: ModelTask, alert: Value) -> Rig {
     let mut camera = config(json!({"lines": {"door": {"points": [[0.5, 0], [0.5, 1]]}}}));
     camera.alerts.insert("test".into(), serde_json::from_value(alert).unwrap());
     let canvas = Canvas { fixed: Some(Size::new(32, 32)), stretch: true, packable: false, crop_care: 0.0 };
-    let labels = vec!["no".into(), "yes".into()];
+    let labels = if task == ModelTask::Embed { Vec::new() } else { vec!["no".into(), "yes".into()] };
     let stage = StageTraits {
         name: "helmet".into(),
         model: Some(Arc::new(ModelTraits { id: ModelId(7), name: "stage".into(), labels, canvas, needs_nms: true })),
@@ -108,6 +108,20 @@ fn one_wrong_answer_changes_nothing_but_a_lasting_change_raises_an_event_and_the
         alert.stream_time.0 > 2 * EVERY && alert.unchecked.is_empty() && &*alert.attributes["helmet"].label == "no"
     );
     assert_eq!(view.objects[0].attributes, alert.attributes);
+}
+
+#[test]
+fn a_newcomer_gets_an_identity_at_once_and_its_embedding_is_renewed_ever_less_often() {
+    let first_told = |is_newcomer| {
+        let mut rig = rig(ModelTask::Embed, json!({}));
+        rig.identified = Some(Identified { identity: 7, is_newcomer, ..Identified::default() });
+        let asked = play(&mut rig, 200, pacing, |_, _| Some(Findings::Vector(vec![1.0])));
+        let pauses: Vec<_> = asked.windows(2).map(|pair| pair[1] - pair[0]).collect();
+        assert!(pauses.is_sorted() && pauses[4] < 30 && pauses.last() >= Some(&50), "{pauses:?}");
+        let told = rig.messages.iter().position(|it| it.objects.iter().any(|object| object.identity == Some(7)));
+        told.unwrap() - asked[0]
+    };
+    assert_eq!((first_told(true), first_told(false) >= 8), (1, true));
 }
 
 #[test]

@@ -5,6 +5,7 @@ use anyhow::{Context, Result, ensure};
 use super::OutputTensor;
 use super::boxes::sigmoid;
 use crate::model::graph::Squashing;
+use crate::types::unit_vector;
 
 pub struct VectorDecoder {
     pub output: usize,
@@ -29,10 +30,7 @@ impl VectorDecoder {
             None => {}
         }
         match (self.classes, &vector[..]) {
-            (None, _) => {
-                let length = vector.iter().map(|value| value * value).sum::<f32>().sqrt().max(f32::MIN_POSITIVE);
-                vector.iter_mut().for_each(|value| *value /= length);
-            }
+            (None, _) => vector = unit_vector(vector),
             (Some(2), &[chance]) => vector = vec![1.0 - chance, chance],
             (Some(classes), _) => {
                 ensure!(length == classes, "the model gave {length} scores, but `labels` names {classes}")

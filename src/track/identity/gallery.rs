@@ -4,10 +4,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::site::{SiteMeasure, unit};
+use super::profile::{Sighted, TrackProfile};
+use super::site::SiteMeasure;
 
 const MOST_PROFILES: usize = 1000;
-const MOST_COMPANIONS: usize = 32;
 /// The site's measure is learnt from so many of the newest pairs. With fewer than it had, up to enough, it is kept.
 const LEAST_PAIRS: usize = 3;
 const ENOUGH_PAIRS: usize = 30;
@@ -25,11 +25,11 @@ const RETURN_BONUS: f32 = 0.6;
 const RETURN_SECONDS: f64 = 10.0;
 /// With more tracks than this just gone, they share the bonus.
 const FEW_RETURNS: f32 = 12.0;
-/// What earlier views keep of their weight at each new one.
-const FADING: f32 = 0.9;
-
-/// A camera and its track.
-type TrackOfCamera = (u64, u64);
+/// A track that is less like everyone than this is a newcomer, and further views are unlikely to change that.
+const UNLIKE: f32 = 1.1;
+/// A track casts doubt on its companion's join if it is this like the earlier individual, and by this lead.
+const RIVAL_LIKENESS: f32 = 1.7;
+const RIVAL_LEAD: f32 = 0.3;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct GallerySettings {
@@ -38,45 +38,15 @@ pub struct GallerySettings {
     pub caution: f32,
 }
 
-/// One view of a track.
-pub struct Sighted {
-    pub track: u64,
-    pub embedding: Vec<f32>,
-    /// Lower for a poor view.
-    pub weight: f32,
-    /// The other tracks in view, and whether each is clearly another object and not a second box of this one.
-    pub companions: Vec<(u64, bool)>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Identified {
     pub identity: u64,
     /// It is that of an earlier track.
     pub is_joined: bool,
-}
-
-struct TrackProfile {
-    key: TrackOfCamera,
-    sum: Vec<f32>,
-    /// `sum` at length 1.
-    embedding: Vec<f32>,
-    views: usize,
-    own_identity: u64,
-    identity: u64,
-    companions: BTreeMap<u64, bool>,
-    /// When it was last seen, once its track has ended.
-    left: Option<f64>,
-}
-
-impl TrackProfile {
-    fn was_beside(&self, other: &Self) -> bool {
-        self.key.0 == other.key.0
-            && (self.companions.contains_key(&other.key.1) || other.companions.contains_key(&self.key.1))
-    }
-
-    fn is_joined(&self) -> bool {
-        self.identity != self.own_identity
-    }
+    /// It resembles no earlier individual.
+    pub is_newcomer: bool,
+    /// The same camera's tracks whose joins this view has undone, each with the identity that it has again.
+    pub undone: Vec<(u64, u64)>,
 }
 
 pub struct Gallery {
@@ -95,37 +65,20 @@ impl Gallery {
         let key = (camera, seen.track);
         let own = self.profiles.iter().rposition(|profile| profile.key == key).unwrap_or_else(|| {
             self.make_room();
-            let (identity, sum) = (new_identity(), vec![0.0; seen.embedding.len()]);
-            let (embedding, companions) = (Vec::new(), BTreeMap::new());
-            let profile = TrackProfile {
-                key,
-                sum,
-                embedding,
-                views: 0,
-                own_identity: identity,
-                identity,
-                companions,
-                left: None,
-            };
-            self.profiles.push(profile);
+            self.profiles.push(TrackProfile::new(key, new_identity()));
             self.profiles.len() - 1
         });
-        let profile = &mut self.profiles[own];
-        profile.sum.iter_mut().zip(&seen.embedding).for_each(|(sum, value)| *sum = FADING * *sum + seen.weight * value);
-        profile.embedding = unit(profile.sum.clone());
-        profile.views += 1;
-        for (track, is_apart) in seen.companions {
-            *profile.companions.entry(track).or_default() |= is_apart;
-        }
-        while profile.companions.len() > MOST_COMPANIONS {
-            profile.companions.pop_first();
-        }
+        self.profiles[own].add(&seen);
         self.undo_disproved_join(own);
+        let mut identified = Identified::default();
         if !self.profiles[own].is_joined() {
             self.learn();
-            self.join(own, now);
+            identified.undone = self.undo_rivalled_joins(own, &seen);
+            let ranked = self.ranked_candidates(own, now);
+            identified.is_newcomer = ranked.first().is_none_or(|&(_, best)| best < UNLIKE);
+            self.join(own, &ranked);
         }
-        Identified { identity: self.profiles[own].identity, is_joined: self.profiles[own].is_joined() }
+        Identified { identity: self.profiles[own].identity, is_joined: self.profiles[own].is_joined(), ..identified }
     }
 
     /// The track has ended, and was last seen at `time`.
@@ -152,14 +105,43 @@ impl Gallery {
     /// One individual cannot be in two places of one picture.
     fn undo_disproved_join(&mut self, own: usize) {
         let profile = &self.profiles[own];
-        let is_twin = |other: &TrackProfile| {
-            other.key.0 == profile.key.0
-                && other.identity == profile.identity
-                && profile.companions.get(&other.key.1) == Some(&true)
-        };
-        if self.profiles[..own].iter().any(is_twin) {
-            self.profiles[own].identity = self.profiles[own].own_identity;
+        if self.profiles[..own].iter().any(|other| other.identity == profile.identity && profile.saw_apart(other)) {
+            self.profiles[own].undo_join();
         }
+    }
+
+    /// A look-alike may have taken an identity while its owner was away. When the owner returns and is seen beside
+    /// that track, only one of them can be right.
+    fn undo_rivalled_joins(&mut self, own: usize, seen: &Sighted) -> Vec<(u64, u64)> {
+        let rival = &self.profiles[own];
+        let is_rivalled = |&holder: &usize| {
+            let (earlier, holder) = (&self.profiles[..holder], &self.profiles[holder]);
+            if !(holder.is_joined() && holder.key.0 == rival.key.0 && seen.companions.contains(&(holder.key.1, true))) {
+                return false;
+            }
+            let likeness = |track: &TrackProfile| {
+                let owners = earlier.iter().filter(|other| other.identity == holder.identity);
+                owners.map(|owner| self.likeness(&self.centred(track), owner)).fold(f32::MIN, f32::max)
+            };
+            likeness(rival) > RIVAL_LIKENESS.max(likeness(holder) + RIVAL_LEAD)
+        };
+        // One view is too little to go by.
+        let rivalled: Vec<usize> = (0..self.profiles.len()).filter(|_| rival.views > 1).filter(is_rivalled).collect();
+        let mut undone = Vec::new();
+        for holder in rivalled {
+            let holder = &mut self.profiles[holder];
+            holder.undo_join();
+            undone.push((holder.key.1, holder.identity));
+        }
+        undone
+    }
+
+    fn centred(&self, profile: &TrackProfile) -> Vec<f32> {
+        self.site.centred((profile.key.0, &profile.embedding))
+    }
+
+    fn likeness(&self, centred: &[f32], other: &TrackProfile) -> f32 {
+        self.site.likeness(centred, &self.centred(other))
     }
 
     fn learn(&mut self) {
@@ -185,10 +167,8 @@ impl Gallery {
     }
 
     /// Gives a track the identity of an earlier one, if one individual stands out.
-    fn join(&mut self, own: usize, now: f64) {
+    fn join(&mut self, own: usize, ranked: &[(u64, f32)]) {
         let profile = &self.profiles[own];
-        let mut ranked = Vec::from_iter(self.likenesses(own, now));
-        ranked.sort_by(|a, b| b.1.total_cmp(&a.1));
         let needed = LEAST_LIKENESS
             + self.settings.caution
             + CROWD_PRICE * (ranked.len() as f32 / USUAL_CROWD).max(1.0).ln()
@@ -200,12 +180,13 @@ impl Gallery {
         }
     }
 
-    /// To each earlier individual that this track could be, by identity.
-    fn likenesses(&self, own: usize, now: f64) -> BTreeMap<u64, f32> {
+    /// The identity and likeness of each earlier individual that this track could be, the most alike first.
+    fn ranked_candidates(&self, own: usize, now: f64) -> Vec<(u64, f32)> {
         let profile = &self.profiles[own];
         let same: Vec<_> = self.profiles.iter().filter(|other| other.identity == profile.identity).collect();
         let beside = self.profiles.iter().filter(|other| same.iter().any(|one| one.was_beside(other)));
-        let excluded: BTreeSet<u64> = beside.map(|other| other.identity).chain([profile.identity]).collect();
+        let mut excluded: BTreeSet<u64> = beside.map(|other| other.identity).chain([profile.identity]).collect();
+        excluded.extend(&profile.disproved);
         let candidates = || self.profiles[..own].iter().filter(|other| !excluded.contains(&other.identity));
         // An open track of the same camera that is not in view is hidden behind something.
         let freshness = |other: &TrackProfile| match other.left {
@@ -214,14 +195,19 @@ impl Gallery {
         };
         let returns = candidates().map(freshness).filter(|&freshness| freshness > 0.5).count() as f32;
         let bonus = if self.site.pairs == 0 { 0.0 } else { RETURN_BONUS * (FEW_RETURNS / returns).min(1.0) };
-        let (centred, mut best) = (self.site.centred((profile.key.0, &profile.embedding)), BTreeMap::new());
+        let (centred, mut best) = (self.centred(profile), BTreeMap::new());
         for other in candidates() {
-            let likeness = self.site.likeness(&centred, &self.site.centred((other.key.0, &other.embedding)));
+            let likeness = self.likeness(&centred, other);
             let (most_alike, freshest) = best.entry(other.identity).or_insert((f32::MIN, 0.0_f32));
             *most_alike = likeness.max(*most_alike);
             *freshest = freshness(other).max(*freshest);
         }
-        best.into_iter().map(|(identity, (likeness, freshness))| (identity, likeness + bonus * freshness)).collect()
+        let mut ranked: Vec<_> = best
+            .into_iter()
+            .map(|(identity, (likeness, freshness))| (identity, likeness + bonus * freshness))
+            .collect();
+        ranked.sort_by(|a, b| b.1.total_cmp(&a.1));
+        ranked
     }
 }
 

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use crate::types::{dot, unit_vector};
+
 /// The site's mean is drawn towards zero, and a camera's own towards that, as if by so many more individuals.
 const SITE_PRIOR: f32 = 2.0;
 const CAMERA_PRIOR: f32 = 4.0;
@@ -27,16 +29,6 @@ impl Default for SiteMeasure {
     fn default() -> Self {
         Self { centres: BTreeMap::new(), common_centre: Vec::new(), mean: 0.55, deviation: 0.115, pairs: 0 }
     }
-}
-
-fn dot(a: &[f32], b: &[f32]) -> f32 {
-    a.iter().zip(b).map(|(a, b)| a * b).sum()
-}
-
-pub fn unit(mut vector: Vec<f32>) -> Vec<f32> {
-    let length = dot(&vector, &vector).sqrt().max(f32::MIN_POSITIVE);
-    vector.iter_mut().for_each(|value| *value /= length);
-    vector
 }
 
 fn shrunk_mean<'a>(vectors: impl Iterator<Item = &'a [f32]>, prior: &[f32], mut weight: f32) -> Vec<f32> {
@@ -72,7 +64,7 @@ impl SiteMeasure {
     pub fn centred(&self, (camera, vector): Appearance) -> Vec<f32> {
         let (centre, mut centred) = (self.centres.get(&camera).unwrap_or(&self.common_centre), vector.to_vec());
         centred.iter_mut().zip(centre).for_each(|(value, centre)| *value -= centre);
-        unit(centred)
+        unit_vector(centred)
     }
 
     /// How many deviations more alike these two centred embeddings are than different individuals usually are.

@@ -1,4 +1,5 @@
 use super::*;
+use crate::types::unit_vector;
 
 /// People whose embeddings share a large part, as those of a real model do.
 struct Street {
@@ -9,7 +10,7 @@ struct Street {
 
 fn direction(seed: u64) -> Vec<f32> {
     let mut random = fastrand::Rng::with_seed(seed);
-    unit((0..256).map(|_| random.f32() - 0.5).collect())
+    unit_vector((0..256).map(|_| random.f32() - 0.5).collect())
 }
 
 impl Street {
@@ -32,8 +33,9 @@ impl Street {
                     (self.random.u64(..), 0.6),
                 ];
                 let parts = parts.map(|(seed, weight)| (direction(seed), weight));
-                let embedding =
-                    unit((0..256).map(|at| parts.iter().map(|(part, weight)| part[at] * weight).sum()).collect());
+                let embedding = unit_vector(
+                    (0..256).map(|at| parts.iter().map(|(part, weight)| part[at] * weight).sum()).collect(),
+                );
                 let companions = tracks.clone().filter(|&other| other != track).map(|other| (other, true)).collect();
                 let seen = Sighted { track, embedding, weight: 1.0, companions };
                 identities.push(self.gallery.see(camera, seen, now, || track).identity);
@@ -71,6 +73,25 @@ fn a_join_is_undone_when_both_are_seen_at_once() {
     street.show(0, 1, &[2, 3, 4, 1], 0.0);
     assert_eq!(street.show(0, 5, &[1], 1.0), [4]);
     assert_eq!(street.show(0, 4, &[1, 1], 2.0), [4, 5]);
+}
+
+#[test]
+fn a_look_alike_gives_an_identity_back_when_its_owner_returns() {
+    let mut street = Street::new(0.0);
+    street.pass(0, 1, &[1, 2, 3, 4, 5], 0.0);
+    let look_alike = unit_vector(direction(1).iter().zip(direction(77)).map(|(own, other)| own + other).collect());
+    let mut see = |track, embedding: &Vec<f32>, companions: &[(u64, bool)]| {
+        let seen = Sighted { track, embedding: embedding.clone(), weight: 1.0, companions: companions.to_vec() };
+        street.gallery.see(0, seen, 1.0, || track)
+    };
+    see(11, &look_alike, &[]);
+    assert_eq!(see(11, &look_alike, &[]).identity, 1);
+    assert_eq!(see(12, &direction(1), &[(11, true)]).identity, 12);
+    let owner = see(12, &direction(1), &[(11, true)]);
+    assert_eq!((owner.identity, owner.is_newcomer, owner.undone), (1, false, vec![(11, 11)]));
+    street.gallery.profiles.retain(|profile| profile.key.1 != 12);
+    let seen = Sighted { track: 11, embedding: direction(1), weight: 1.0, companions: Vec::new() };
+    assert_eq!(street.gallery.see(0, seen, 2.0, || 11).identity, 11);
 }
 
 #[test]
