@@ -1,36 +1,29 @@
-//! Runs one camera's analysis for whichever thread has an input, and carries out the effects after unlocking.
+//! One camera's analysis behind a lock, for whichever thread has an input.
+
+mod effects;
+mod reading;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
-use parking_lot::{Condvar, Mutex, MutexGuard};
+use parking_lot::{Condvar, Mutex};
 
 use super::identities::Identities;
-use super::job::{Job, Requester};
 use super::loaded_stage::LoadedStage;
 use super::outlet::Outlet;
 use super::pool::FinishingPool;
 use super::recording::CameraRecording;
 use super::{Output, Route};
-use crate::analysis::{Analysis, CameraStatus, Context, Effect, Input, Outage, Pacing, Placement, Purpose, Work};
+use crate::analysis::{Analysis, CameraStatus, Effect, Input, Outage, Pacing, Placement};
 use crate::config::CameraConfig;
-use crate::infer::task::Findings;
-use crate::ingest::Facts;
-use crate::resources::CpuClock;
-use crate::schedule::{CameraId, DropReason, LaneKey, LaneNeeds, Role};
+use crate::schedule::{CameraId, LaneKey, LaneNeeds, Role};
 use crate::telemetry::Histogram;
-use crate::threads::{contained, spawn};
-use crate::types::{Frame, Name, Utc, View};
+use crate::types::Name;
 
 /// With this many reports waiting for the output, further frames are dropped.
 const MOST_REPORTS_WAITING: usize = 16;
-
-/// A camera that catches up has at most this many frames at the detector, so that it takes its turns like any other.
-const MOST_OVERDUE_HELD: usize = 2;
-/// It goes on regardless after this long, since the detector may hang.
-const LONGEST_OVERDUE_WAIT: Duration = Duration::from_secs(1);
 
 static CAMERAS_MADE: AtomicU64 = AtomicU64::new(0);
 
@@ -73,37 +66,7 @@ struct State {
     finishing: Duration,
 }
 
-/// Where some work is to go. Choosing its route asks tiers, which must not be done under the camera's lock.
-enum Destination {
-    Detector(Option<Route>),
-    Shadow(Option<Route>),
-    Stage { stage: Option<Arc<LoadedStage>>, detector: Option<Route> },
-}
-
-impl Destination {
-    fn route(self) -> Option<Route> {
-        match self {
-            Self::Detector(route) => route,
-            // A busy candidate lets the frame pass.
-            Self::Shadow(route) => route.filter(|route| route.tier.waiting() == 0),
-            Self::Stage { stage, detector } => stage?.route(detector.as_ref().map(|route| &*route.tier.name)),
-        }
-    }
-}
-
 impl State {
-    fn destination(&self, purpose: Purpose) -> Destination {
-        let route = |role| self.routes.get(&role).cloned();
-        match purpose {
-            Purpose::Detect { .. } => Destination::Detector(route(Role::Detector)),
-            Purpose::Shadow(_) => Destination::Shadow(route(Role::Shadow)),
-            Purpose::Stage { model, .. } => {
-                let stage = self.stages.iter().find(|stage| stage.traits.model_id() == Some(model)).cloned();
-                Destination::Stage { stage, detector: route(Role::Detector) }
-            }
-        }
-    }
-
     /// Returns the route that it had.
     fn set_route(&mut self, role: Role, route: Option<Route>) -> Option<Route> {
         match route {
@@ -214,65 +177,9 @@ impl Camera {
         left
     }
 
-    pub(super) fn reader(&self) -> ReaderId {
-        self.state.lock().reader
-    }
-
-    /// For a file, this waits until every frame so far has its outcome, so that nothing depends on timing.
-    fn lock_for_reader(&self) -> MutexGuard<'_, State> {
-        let mut state = self.state.lock();
-        if self.commons.pacing == Pacing::Lossless {
-            self.changed.wait_while(&mut state, |state| !state.analysis.is_settled() || !state.is_flushed());
-        }
-        state
-    }
-
-    pub(super) fn may_sleep(&self, keyframe_interval: Duration) -> bool {
-        self.lock_for_reader().analysis.may_sleep(keyframe_interval, Instant::now())
-    }
-
-    pub(super) fn differs(&self, keyframe: &View, after: Duration) -> bool {
-        contained(|| Ok(self.lock_for_reader().analysis.differs(keyframe, after))).unwrap_or(true)
-    }
-
     /// Takes news that has no effects.
     pub(super) fn note(self: &Arc<Self>, input: Input) {
         self.step(self.state.lock(), input);
-    }
-
-    /// Takes a sampled frame. An overdue one was passed over in sleep.
-    pub(super) fn take_frame(self: &Arc<Self>, reader: ReaderId, frame: Frame, facts: &Facts, is_overdue: bool) {
-        let mut state = self.lock_for_reader();
-        if is_overdue {
-            let is_ahead = |state: &mut State| state.analysis.frames_held() >= MOST_OVERDUE_HELD;
-            self.changed.wait_while_for(&mut state, is_ahead, LONGEST_OVERDUE_WAIT);
-        }
-        if state.reader != reader {
-            return;
-        }
-        let began = Instant::now();
-        let input = match (state.is_blocked(), is_overdue) {
-            (true, _) => Input::Missed(DropReason::Blocked),
-            (false, true) => Input::Overdue(frame, facts),
-            (false, false) => Input::Frame(frame, facts),
-        };
-        if self.step(state, input) {
-            self.state.lock().preparing.observe(began.elapsed());
-        }
-        // A decoder that waited for the output could neither reconnect nor count what it misses.
-        self.apply_effects_later();
-    }
-
-    /// Takes other news from a reader, with the warning that goes with it.
-    pub(super) fn hear(self: &Arc<Self>, reader: ReaderId, input: Input, warning: Option<Effect>) {
-        let mut state = self.state.lock();
-        if state.reader == reader {
-            // Warnings would pile up behind an output that blocks.
-            let warning = warning.filter(|_| !state.is_blocked());
-            state.pending.extend(warning);
-            self.step(state, input);
-            self.apply_effects_later();
-        }
     }
 
     /// Takes the camera offline, and ignores its present reader from now on.
@@ -295,114 +202,5 @@ impl Camera {
     /// Waits until the output has been told everything so far, or until `deadline`.
     pub fn flush(&self, deadline: Instant) {
         self.changed.wait_while_until(&mut self.state.lock(), |state| !state.is_flushed(), deadline);
-    }
-
-    /// Runs one step, unlocks, and sends its work to the tiers. Other effects are queued. Returns whether it had work.
-    fn step(self: &Arc<Self>, mut state: MutexGuard<State>, input: Input) -> bool {
-        let next_track = &|| self.commons.last_track.fetch_add(1, Ordering::Relaxed) + 1;
-        let identify = &|note| self.commons.identities.take(self.id, note);
-        let context = Context { now: Instant::now(), utc: Utc(SystemTime::now()), next_track, identify };
-        let (mut next, mut effects) = (Some(input), Vec::new());
-        while let Some(input) = next.take() {
-            let stepped = contained(|| {
-                state.analysis.step(input, &context, &mut effects);
-                Ok(())
-            });
-            if let Err(error) = stepped {
-                effects.push(self.frame_warning(&error));
-                next = Some(Input::Recover);
-            }
-        }
-        let mut jobs = Vec::new();
-        for effect in effects {
-            match effect {
-                Effect::Examine(work) => jobs.push((state.destination(work.purpose), work)),
-                other => state.pending.push_back(other),
-            }
-        }
-        drop(state);
-        self.changed.notify_all();
-        let had_work = !jobs.is_empty();
-        for (destination, work) in jobs {
-            self.examine(destination.route(), &work);
-        }
-        had_work
-    }
-
-    pub(super) fn frame_warning(&self, error: &anyhow::Error) -> Effect {
-        Effect::warning(format!("camera {}: a frame was dropped: {error:#}", self.name))
-    }
-
-    fn examine(self: &Arc<Self>, route: Option<Route>, work: &Work) {
-        let Some(Route { tier, model }) = route else {
-            return self.clone().dropped(work.purpose, DropReason::Failed);
-        };
-        let canvas = model.packer.canvas_for(work.regions[0].size);
-        if work.shape_recurs && model.claim_specialising(canvas) {
-            let model = model.clone();
-            match self.commons.pacing {
-                Pacing::Lossless => model.specialise(canvas),
-                // Without a thread for it, the dynamic shape serves.
-                Pacing::Live => drop(spawn("compile", move || model.specialise(canvas))),
-            }
-        }
-        let mut job = Job::new(self.clone(), model, work);
-        match contained(|| job.cut(&work.frame)) {
-            Ok(()) => tier.submit(self.id, work.urgency, job),
-            Err(error) => self.state.lock().pending.push_back(self.frame_warning(&error)),
-        }
-    }
-
-    /// Applies the queued effects on this thread, unless another is at it already. Calls the output.
-    pub(super) fn apply_effects(self: &Arc<Self>) {
-        let mut state = self.state.lock();
-        let Some(mut outlet) = state.outlet.take() else { return };
-        // What comes meanwhile goes to the back of the pool's queue, so that a slow output takes turns with others.
-        for _ in 0..state.pending.len() {
-            let Some(effect) = state.pending.pop_front() else { break };
-            MutexGuard::unlocked(&mut state, || {
-                let refused = outlet.apply(effect);
-                if !refused.is_empty() {
-                    self.step(self.state.lock(), Input::ViewsRefused(refused));
-                }
-            });
-        }
-        state.outlet = Some(outlet);
-        drop(state);
-        self.changed.notify_all();
-        self.apply_effects_later();
-    }
-
-    /// For threads that must never wait for the output.
-    fn apply_effects_later(self: &Arc<Self>) {
-        let state = self.state.lock();
-        if !state.pending.is_empty() && state.outlet.is_some() {
-            let camera = self.clone();
-            self.commons.pool.run(move || camera.apply_effects());
-        }
-    }
-
-    fn finish(self: &Arc<Self>, purpose: Purpose, findings: Vec<Findings>, took: Duration) {
-        let (began, cpu_before) = (Instant::now(), CpuClock::Thread.used());
-        self.step(self.state.lock(), Input::Answered { purpose, findings, took });
-        let tracking = began.elapsed();
-        self.apply_effects();
-        if let Purpose::Detect { .. } = purpose {
-            let cpu = CpuClock::Thread.used() - cpu_before;
-            let mut state = self.state.lock();
-            state.tracking.observe(tracking);
-            state.finishing = (state.finishing * 7 + cpu) / 8;
-        }
-    }
-}
-
-impl Requester for Camera {
-    fn answered(self: Arc<Self>, purpose: Purpose, findings: Vec<Findings>, took: Duration) {
-        self.commons.pool.clone().run(move || self.finish(purpose, findings, took));
-    }
-
-    fn dropped(self: Arc<Self>, purpose: Purpose, reason: DropReason) {
-        self.step(self.state.lock(), Input::Dropped { purpose, reason });
-        self.apply_effects_later();
     }
 }

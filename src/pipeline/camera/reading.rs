@@ -1,0 +1,82 @@
+//! What a camera's reader calls.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::MutexGuard;
+
+use super::{Camera, ReaderId, State};
+use crate::analysis::{Effect, Input, Pacing};
+use crate::ingest::Facts;
+use crate::schedule::DropReason;
+use crate::threads::contained;
+use crate::types::{Frame, View};
+
+/// A camera that catches up has at most this many frames at the detector, so that it takes its turns like any other.
+const MOST_OVERDUE_HELD: usize = 2;
+/// It goes on regardless after this long, since the detector may hang.
+const LONGEST_OVERDUE_WAIT: Duration = Duration::from_secs(1);
+
+impl Camera {
+    pub(in crate::pipeline) fn reader(&self) -> ReaderId {
+        self.state.lock().reader
+    }
+
+    /// For a file, this waits until every frame so far has its outcome, so that nothing depends on timing.
+    fn lock_for_reader(&self) -> MutexGuard<'_, State> {
+        let mut state = self.state.lock();
+        if self.commons.pacing == Pacing::Lossless {
+            self.changed.wait_while(&mut state, |state| !state.analysis.is_settled() || !state.is_flushed());
+        }
+        state
+    }
+
+    pub(in crate::pipeline) fn may_sleep(&self, keyframe_interval: Duration) -> bool {
+        self.lock_for_reader().analysis.may_sleep(keyframe_interval, Instant::now())
+    }
+
+    pub(in crate::pipeline) fn differs(&self, keyframe: &View, after: Duration) -> bool {
+        contained(|| Ok(self.lock_for_reader().analysis.differs(keyframe, after))).unwrap_or(true)
+    }
+
+    /// Takes a sampled frame. An overdue one was passed over in sleep.
+    pub(in crate::pipeline) fn take_frame(
+        self: &Arc<Self>,
+        reader: ReaderId,
+        frame: Frame,
+        facts: &Facts,
+        is_overdue: bool,
+    ) {
+        let mut state = self.lock_for_reader();
+        if is_overdue {
+            let is_ahead = |state: &mut State| state.analysis.frames_held() >= MOST_OVERDUE_HELD;
+            self.changed.wait_while_for(&mut state, is_ahead, LONGEST_OVERDUE_WAIT);
+        }
+        if state.reader != reader {
+            return;
+        }
+        let began = Instant::now();
+        let input = match (state.is_blocked(), is_overdue) {
+            (true, _) => Input::Missed(DropReason::Blocked),
+            (false, true) => Input::Overdue(frame, facts),
+            (false, false) => Input::Frame(frame, facts),
+        };
+        if self.step(state, input) {
+            self.state.lock().preparing.observe(began.elapsed());
+        }
+        // A decoder that waited for the output could neither reconnect nor count what it misses.
+        self.apply_effects_later();
+    }
+
+    /// Takes other news from a reader, with the warning that goes with it.
+    pub(in crate::pipeline) fn hear(self: &Arc<Self>, reader: ReaderId, input: Input, warning: Option<Effect>) {
+        let mut state = self.state.lock();
+        if state.reader == reader {
+            // Warnings would pile up behind an output that blocks.
+            let warning = warning.filter(|_| !state.is_blocked());
+            state.pending.extend(warning);
+            self.step(state, input);
+            self.apply_effects_later();
+        }
+    }
+}
