@@ -21,7 +21,7 @@ const MIDDLE: [f64; 2] = [0.5, 0.5];
 const JSON: &str = "Content-Type: application/json\r\n";
 
 /// `page` is what follows `#/` in its address.
-fn address(node: &Node, page: &str) -> String {
+pub fn address(node: &Node, page: &str) -> String {
     format!("http://127.0.0.1:{}/#/{page}", node.port)
 }
 
@@ -34,7 +34,7 @@ fn an_operator_logs_in_watches_and_draws() {
         cameras.urls[0]
     ));
     let mut browser = Browser::open(&format!("http://127.0.0.1:{}/", node.port));
-    for (token, selector, text) in [("wrong", "#problem", "not the token"), ("sesame", ".tile", NAME)] {
+    for (token, selector, text) in [("wrong", "#problem", "token is wrong"), ("sesame", ".tile", NAME)] {
         browser.wait_for("#token", "");
         eventually("the page to load", || browser.evaluate("document.readyState") == "complete");
         browser.evaluate("document.getElementById('token').select()");

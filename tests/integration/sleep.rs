@@ -11,13 +11,13 @@ use crate::support::process::{Node, analyze, ffmpeg};
 use crate::support::{asset, eventually};
 
 const LINE: &str = "lines.middle.points = [[0.5, 0.0], [0.5, 1.0]]";
-const X264: &str = "-c:v libx264 -preset veryfast -g 20 -sc_threshold 0";
+pub const X264: &str = "-c:v libx264 -preset veryfast -g 20 -sc_threshold 0";
 /// A corner that changes every second, as a camera's clock does.
 const CLOCK: &str =
     "drawbox=8:8:16:12:white:fill:enable='lt(mod(t,3),1)',drawbox=14:8:10:12:black:fill:enable='lt(mod(t,5),2)'";
 
 /// A stage with parked cars and sensor noise at 10 fps. A man crosses it in 3 s from each of `walks`.
-fn clip(path: PathBuf, seconds: u32, walks: &[f32], effect: &str, encoder: &str) -> PathBuf {
+pub fn clip(path: PathBuf, seconds: u32, walks: &[f32], effect: &str, encoder: &str) -> PathBuf {
     let place: Vec<_> = walks.iter().map(|at| format!("between(t,{at},{at}+3.2)*140*(t-{at})")).collect();
     let graph = format!(
         "trim=end_frame=1,split[a][b];[b]{MAN}[man];[a]{STAGE},loop={}:1,setpts=N/10/TB[stage];\

@@ -113,5 +113,5 @@ function charts(site, query, signal) {
 /** @param {URLSearchParams} query @param {AbortSignal} signal */
 export function countsPage(query, signal) {
   const withoutHistory = [h("div", { class: "heading" }, h("h1", {}, "Counts")), historyAdvice("Crossings are not kept by hour and day.")];
-  return pageWithSite(signal, (site) => (site.history ? charts(site, query, signal) : withoutHistory));
+  return pageWithSite(signal, (site, until) => (site.history ? charts(site, query, until) : withoutHistory));
 }

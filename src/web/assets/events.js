@@ -108,5 +108,5 @@ function review(site, query, signal) {
 
 /** @param {URLSearchParams} query @param {AbortSignal} signal */
 export function eventsPage(query, signal) {
-  return pageWithSite(signal, (site) => review(site, query, signal));
+  return pageWithSite(signal, (site, until) => review(site, query, until));
 }

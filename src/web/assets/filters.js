@@ -5,20 +5,27 @@ import { byName, fill, h } from "./dom.js";
 import { live } from "./live.js";
 
 /**
- * A page that is built once the node has described its config.
- * @param {AbortSignal} signal @param {(site: Site) => import("./dom.js").Child[]} build
+ * A page that is built once the node has described its config, and again when that changes.
+ * @param {AbortSignal} signal @param {(site: Site, until: AbortSignal) => import("./dom.js").Child[]} build
  */
 export function pageWithSite(signal, build) {
   const page = h("div");
+  let [shown, building] = ["", new AbortController()];
   const load = async () => {
     try {
+      /** @type {Site} */
       const site = await (await request("console", { signal })).json();
-      fill(page, ...build(site));
+      const { history, timezone, cameras, labels, zones, lines, alerts } = site;
+      const described = JSON.stringify([history, timezone, cameras, labels, zones, lines, alerts]);
+      if (described === shown) return;
+      building.abort();
+      [shown, building] = [described, new AbortController()];
+      fill(page, ...build(site, AbortSignal.any([signal, building.signal])));
     } catch (error) {
-      fill(page, h("p", { class: "empty" }, explain(error)));
-      live.addEventListener("status", load, { once: true, signal });
+      if (!shown) fill(page, h("p", { class: "empty" }, explain(error)));
     }
   };
+  live.addEventListener("status", load, { signal });
   load();
   return page;
 }

@@ -6,8 +6,10 @@ use serde_json::Value;
 use super::examples::example;
 use super::pictures::{BUILDING, is_masked};
 use super::{ANYONE, camera, decode, first_event};
+use crate::console::address;
 use crate::events::{first_seconds, still_scene};
 use crate::support::broker::Broker;
+use crate::support::browser::Browser;
 use crate::support::chat_server::{ChatServer, Reply};
 use crate::support::process::{Node, analyze, model};
 use crate::support::{eventually, free_port};
@@ -47,6 +49,12 @@ fn a_no_stays_in_the_history_and_begins_no_cooldown_and_a_yes_is_sent_and_descri
     assert_eq!(decode(&node.download(&held_back["picture"])).width(), 768);
     assert_eq!(node.status()["llm"]["held_back"], 1);
     assert!(node.get("/metrics").unwrap().1.contains("watchpost_llm_questions_total{outcome=\"described\"} 1"));
+
+    let mut browser = Browser::open(&address(&node, "events?alert=prowler"));
+    browser.wait_for(".event[data-type=alert]", "Held back: No, that is a post.");
+    browser.wait_for(".event[data-type=alert]", "Verified");
+    browser.wait_for(".event[data-type='alert.described']", "Walking. \",\"held_back\":true");
+    browser.check_page("review-verified");
 }
 
 #[test]

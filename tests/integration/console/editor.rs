@@ -185,6 +185,31 @@ fn a_finger_draws_drags_and_removes_points_and_the_picture_stays_in_place() {
 }
 
 #[test]
+fn a_zone_and_its_alert_are_made_with_the_keyboard_alone() {
+    let node = Node::start(&config("allow_edits = true", ""));
+    let mut browser = open_editor(&node);
+    let activate = |browser: &mut Browser, selector| {
+        browser.tab_to(selector);
+        browser.press("Enter");
+    };
+    activate(&mut browser, "#add-zone");
+    for arrow in ["ArrowRight", "ArrowDown", "ArrowLeft"] {
+        (0..5).for_each(|_| browser.press(arrow));
+        browser.press(" ");
+    }
+    browser.press("Enter");
+    browser.wait_for("pre", "zones.zone1");
+    activate(&mut browser, "#add-alert");
+    browser.tab_to("[name=cooldown]");
+    browser.call("Input.insertText", json!({"text": "9s"}));
+    browser.wait_for("pre", "9s");
+    activate(&mut browser, "#save");
+    browser.wait_for("#outcome", "Saved");
+    let alert = &drawing(&node)["alerts"]["alert1"];
+    assert!(alert["zone"] == "zone1" && alert["cooldown"] == "9s", "{}", file(&node));
+}
+
+#[test]
 fn the_ground_names_and_an_alert_are_set_and_a_reversed_line_keeps_its_totals() {
     let line = "[cameras.yard.lines.middle]\npoints = [[0.5, 0], [0.5, 1]]\n[history]\n";
     let mut node = Node::start_on_state(&config("allow_edits = true", line).replace("fps = 1", "fps = 4"), |state| {

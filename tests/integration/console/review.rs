@@ -87,6 +87,9 @@ fn events_are_filtered_paged_and_followed_and_crossings_are_charted() {
     }
     eventually("the last page", || browser.count(".event") == 287 && browser.count("#older[hidden]") == 1);
 
+    node.rewrite(&format!("{config}zones.added.points = [[0, 0], [1, 0], [1, 1]]\n"));
+    eventually("the new zone among the filters", || browser.count("[name=zone] [value=added]") == 1);
+
     browser.choose("[name=type]", "");
     for (key, value) in [("zone", "quiet"), ("label", "Bear"), ("until", "47h")] {
         browser.evaluate(&format!("location.hash = '#/events?{key}=none'"));

@@ -1,7 +1,10 @@
 //! Nothing is green unless it works.
 
+use watchpost::ingest::LoopbackCameras;
+
 use super::{MIDDLE, address};
 use crate::events::still_scene;
+use crate::sleep::{X264, clip};
 use crate::support::browser::Browser;
 use crate::support::process::Node;
 use crate::support::stage_graphs::{pose, segmenter, write};
@@ -43,6 +46,19 @@ fn a_frozen_camera_dropped_frames_and_a_dead_broker_show_in_the_seventh_window()
 }
 
 #[test]
+fn a_quiet_camera_is_shown_as_asleep_until_its_picture_is_watched() {
+    let folder = tempfile::tempdir().unwrap();
+    let quiet = clip(folder.path().join("quiet.mp4"), 30, &[99.0], "null", &format!("{X264} -bf 0"));
+    let server = LoopbackCameras::start(&quiet, 1, 0).unwrap();
+    let node = Node::start(&format!("[cameras.yard]\nurl = '{}'\nsleep = 'always'\ndeadline = '1m'\n", server.urls[0]));
+    let mut browser = Browser::open(&address(&node, "health"));
+    browser.wait_for(".gauges:has([data-tone=good])", "Asleep");
+    browser.check_page("health-asleep");
+    browser.evaluate("location.hash = '#/camera/yard'");
+    browser.wait_for(".split", "Awake");
+}
+
+#[test]
 fn figures_and_attributes_are_drawn_and_what_is_left_out_is_explained() {
     let folder = tempfile::tempdir().unwrap();
     let stages = [("posture", pose()), ("outline", segmenter())].map(|(name, model)| {
@@ -61,16 +77,22 @@ fn figures_and_attributes_are_drawn_and_what_is_left_out_is_explained() {
 
 #[test]
 fn a_hundred_cameras_are_told_apart_on_a_phone_and_a_reload_with_a_missing_file_ends_nothing() {
-    let camera = |number| {
-        format!("[cameras.warehouse-north-loading-bay-{number}]\nurl = 'rtsp://127.0.0.1:9/'\nenabled = false\n")
-    };
-    let node = Node::start(&(0..100).map(camera).collect::<String>());
+    let folder = tempfile::tempdir().unwrap();
+    let small = still_scene(folder.path(), 600, 1, "scale=128:96");
+    let camera = |number| format!("[cameras.warehouse-north-loading-bay-{number}]\nurl = '{}'\n", small.display());
+    let cameras: String = (0..100).map(camera).collect();
+    let node =
+        Node::start(&format!("[defaults]\nfps = 0.2\nsize = 128\ndeadline = '1m'\nfrozen_after = '1h'\n{cameras}"));
     let mut browser = Browser::open(&address(&node, ""));
     browser.become_a_phone();
     eventually("the tiles", || browser.count(".tile") == 100);
     let is_whole = "it => it.getBoundingClientRect().right <= it.closest('.tile').getBoundingClientRect().right \
                     && it.scrollWidth <= it.clientWidth";
     assert_eq!(browser.evaluate(&format!("[...document.querySelectorAll('.tile .state')].every({is_whole})")), true);
+    browser.wait_for(".heading", "100 of 100 working");
+    let last = "document.querySelector('.tile:last-child')";
+    let has_picture = format!("{last}.scrollIntoView(); {last}.querySelector('img')?.naturalWidth > 0");
+    eventually("the last camera's picture", || browser.evaluate(&has_picture) == true);
     browser.check_page("wall-phone");
 
     node.rewrite("[cameras.yard]\nurl = 'missing.mp4'\n");

@@ -185,7 +185,27 @@ impl Browser {
     }
 
     pub fn press(&mut self, key: &str) {
-        self.call("Input.dispatchKeyEvent", json!({"type": "keyDown", "key": key}));
+        // The browser's own actions, such as pressing a button, go by the code and the text.
+        let (code, text) = match key {
+            "Tab" => (9, ""),
+            "Enter" => (13, "\r"),
+            _ => (0, ""),
+        };
+        let event = json!({"type": "keyDown", "key": key, "windowsVirtualKeyCode": code, "text": text});
+        self.call("Input.dispatchKeyEvent", event);
+    }
+
+    /// Presses Tab until this element has the focus.
+    #[track_caller]
+    pub fn tab_to(&mut self, selector: &str) {
+        self.wait_for(selector, "");
+        for _ in 0..100 {
+            if self.evaluate(&format!("document.activeElement.matches({})", json!(selector))) == true {
+                return;
+            }
+            self.press("Tab");
+        }
+        panic!("the keyboard does not reach {selector}");
     }
 }
 
