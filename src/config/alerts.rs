@@ -9,17 +9,17 @@ use crate::model;
 use crate::rules::AlertSettings;
 use crate::types::{Name, Span, same_label};
 
-/// The camera's own spelling of a zone's or line's name, which may differ in letter case.
-fn spelled_as_in<T>(typed: Option<&Name>, shapes: &BTreeMap<Name, T>) -> Option<Name> {
-    let typed = typed?;
-    let own = shapes.keys().find(|name| !shapes.contains_key(typed) && same_label(name, typed));
-    Some(own.unwrap_or(typed).clone())
+/// The name as its own table spells it, which may differ in letter case.
+pub(super) fn spelled_as_in<T>(typed: &Name, tables: &BTreeMap<Name, T>) -> Name {
+    let own = tables.keys().find(|name| !tables.contains_key(typed) && same_label(name, typed));
+    own.unwrap_or(typed).clone()
 }
 
 /// The alert as `camera` runs it.
 fn for_camera(alert: &AlertSettings, camera: &CameraConfig) -> AlertSettings {
-    let zone = spelled_as_in(alert.zone.as_ref(), &camera.zones);
-    AlertSettings { cameras: None, zone, line: spelled_as_in(alert.line.as_ref(), &camera.lines), ..alert.clone() }
+    let zone = alert.zone.as_ref().map(|zone| spelled_as_in(zone, &camera.zones));
+    let line = alert.line.as_ref().map(|line| spelled_as_in(line, &camera.lines));
+    AlertSettings { cameras: None, zone, line, ..alert.clone() }
 }
 
 /// The key of the first condition that `camera` cannot judge.
@@ -69,7 +69,7 @@ fn fix(key: &str, alert: &AlertSettings, cameras: &[(&Name, &CameraConfig)]) -> 
             choose(key, alert.direction.as_deref().unwrap_or_default(), known)
         }
         "labels" => "none of these labels; add one to the `labels` of the camera, and of its zone or line".into(),
-        "attributes" => "not every stage of these; add them to its `stages`".into(),
+        "attributes" => "only some of these stages, or none; add them all to its `stages`".into(),
         _ => "no `ground`, and so no speed; give it four ground points".into(),
     }
 }

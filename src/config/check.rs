@@ -248,7 +248,7 @@ fn cameras(config: &Config, root: &mut Checker) {
             all.refuse(name, "this name is kept for the node's own topics; choose another");
         }
         if !names.insert(name.to_lowercase()) {
-            all.refuse(name, "duplicate camera: only letter case tells it from another; give each its own name");
+            all.refuse(name, "duplicate camera: it differs from another only in letter case; give each its own name");
         }
         if camera.url.is_none() && !all.findings.covers(&all.path.key(name).key("url")) {
             all.refuse(name, "needs a `url`, such as \"rtsp://192.168.1.20/stream2\"");

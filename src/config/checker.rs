@@ -57,7 +57,7 @@ impl Checker<'_> {
     pub fn together(&mut self, one: (&str, Option<f64>), other: (&str, Option<f64>)) {
         for (given, missing) in [(one, other), (other, one)] {
             if given.1.is_some() && missing.1.is_none() && !self.findings.covers(&self.path.key(missing.0)) {
-                self.refuse(given.0, format!("gives no cost by itself; set `{}` too", missing.0));
+                self.refuse(given.0, format!("cannot give a cost on its own; set `{}` too", missing.0));
             }
         }
     }

@@ -143,7 +143,8 @@ impl SectionReader<'_> {
     fn lower_keys(&mut self, table: &mut Map<String, Value>, path: &KeyPath) {
         for (key, value) in std::mem::take(table) {
             if table.insert(key.to_lowercase(), value).is_some() {
-                self.findings.add(path.key(&key), "duplicate label: only letter case tells it from another; keep one");
+                self.findings
+                    .add(path.key(&key), "duplicate label: it differs from another only in letter case; keep one");
             }
         }
     }

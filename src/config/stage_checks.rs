@@ -1,5 +1,6 @@
 //! Checks stages against the cameras and alerts that use them.
 
+use super::alerts::spelled_as_in;
 use super::checker::Checker;
 use super::problem::{KeyPath, quoted, suggest};
 use super::{CameraConfig, Config, StageSettings};
@@ -69,10 +70,7 @@ impl Checker<'_> {
 impl Config {
     /// Stages' names and labels mean the same in any letter case.
     pub(super) fn unify_stage_names(&mut self) {
-        let names: Vec<Name> = self.stages.keys().cloned().collect();
-        let own = |typed: Name| {
-            names.iter().find(|name| !names.contains(&typed) && same_label(name, &typed)).cloned().unwrap_or(typed)
-        };
+        let own = |typed: Name| spelled_as_in(&typed, &self.stages);
         for camera in self.cameras.values_mut().chain([&mut self.defaults]) {
             camera.stages = camera.stages.drain(..).map(own).collect();
             camera.stages.sort();

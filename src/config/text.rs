@@ -157,7 +157,8 @@ fn to_json(item: &Item, path: &KeyPath, findings: &mut FoundProblems) -> Value {
             }
             let value = to_json(item, &path.key(key.trim()), findings);
             if !value.is_null() && entries.insert(key.trim().into(), value).is_some() {
-                findings.add(path.key(key), "duplicate name: only spaces tell it from another; give each its own");
+                findings
+                    .add(path.key(key), "duplicate name: it differs from another only in spaces; give each its own");
             }
         }
         return Value::Object(entries);

@@ -52,13 +52,13 @@ impl VariantBuilder<'_> {
         let least_iou = if self.was_quantised() { SAME_QUANTISED_BOX_IOU } else { SAME_BOX_IOU };
         let agreement = probe.answer(&mut exported, 1)?.agreement_at(&probe.answer(&mut session, 1)?, least_iou);
         if !task.finds_boxes() {
-            ensure!(agreement >= probe.least_agreement(), "rewriting it changes its answers");
+            ensure!(agreement >= probe.least_agreement(), "the rewritten graph gives other answers than the file");
             return Ok(0.0);
         }
-        ensure!(agreement >= LEAST_AGREEMENT, "cutting it changes its boxes");
+        ensure!(agreement >= LEAST_AGREEMENT, "the cut graph gives other boxes than the file");
         if task == ModelTask::Pose {
             let (theirs, ours) = (figures(&probe, &mut exported)?, figures(&probe, &mut session)?);
-            ensure!(have_same_keypoints(&theirs, &ours), "cutting it changes its keypoints");
+            ensure!(have_same_keypoints(&theirs, &ours), "the cut graph gives other keypoints than the file");
         }
         Probe::new(Size::new(128, 256), Comparing::Outputs)
             .answer(&mut session, 1)

@@ -73,7 +73,7 @@ impl Failure {
         let advice = match status {
             401 | 403 => return Self::new(Cause::Unauthorized, status),
             404 => return Self::new(Cause::NotFound, status),
-            461 => "it offers no transport that was asked for; try another `transport`",
+            461 => "the camera does not offer this transport; try another `transport`",
             429 | 453 | 503 => "it is busy or at its limit on clients",
             500.. => "check the path, and that this stream is switched on",
             _ => "check the path and the query in `url`",

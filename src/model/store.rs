@@ -90,7 +90,7 @@ impl ModelStore {
         let failed_at = fs::metadata(&marker).and_then(|file| file.modified());
         let failed_lately = failed_at.is_ok_and(|time| time.elapsed().is_ok_and(|age| age < RETRY_DEFAULT_AFTER));
         let cause = if failed_lately && !self.has(default) && self.has(fallback) {
-            "it failed less than a day ago".to_owned()
+            "the last try failed, and the next is a day after it".to_owned()
         } else {
             match self.try_fetch(default) {
                 Ok(file) => return Ok(file),
@@ -108,7 +108,7 @@ impl ModelStore {
             fallback.name,
         );
         self.fetch(fallback).with_context(|| {
-            format!("neither {} nor {} can be had; name an ONNX file with --model", default.name, fallback.name)
+            format!("neither {} nor {} can be downloaded; name an ONNX file with --model", default.name, fallback.name)
         })
     }
 
@@ -122,7 +122,7 @@ impl ModelStore {
             let path = path.with_file_name("labels.json");
             Download { name: &manifest.name, urls: &[self.mirrored(&list.url)], sha256: &list.sha256, bytes: None }
                 .ensure_at(&path)
-                .with_context(|| format!("its class names, which belong in {}", path.display()))?;
+                .with_context(|| format!("cannot download its class names, which belong in {}", path.display()))?;
             labels = Some(parse_labels(&fs::read_to_string(path)?)?);
         }
         // The runtimes read weights only from real files in the graph's own folder.

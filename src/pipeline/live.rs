@@ -168,8 +168,10 @@ impl Pipeline {
             });
         }
         for camera in cameras.iter().filter(|camera| camera.is_blocked()) {
-            troubles
-                .push(format!("camera {}: its results are not being taken, so its frames are dropped", camera.name));
+            troubles.push(format!(
+                "camera {}: the output does not take its results, so its frames are dropped",
+                camera.name
+            ));
         }
         troubles.extend(cameras.iter().filter_map(|camera| camera.recording.trouble()));
         troubles.extend(status.stages.values().flat_map(|stage| stage.troubles.clone()));

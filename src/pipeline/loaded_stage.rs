@@ -188,7 +188,7 @@ fn doubts(name: &Name, place: &StagePlace, config: &Config) -> Vec<String> {
         if !labels.iter().any(|label| same_label(label, wanted)) {
             let fix = did_you_mean(wanted, labels.iter().map(AsRef::as_ref));
             let fix = fix.unwrap_or_else(|| "`watchpost models inspect` lists its labels".into());
-            doubts.push(format!("it never says {wanted:?}, which the alert {alert} waits for; {fix}"));
+            doubts.push(format!("it has no label {wanted:?}, which the alert {alert} waits for; {fix}"));
         }
     }
     doubts

@@ -77,14 +77,17 @@ impl Listener for CameraListener {
 
     fn shed(&self) {
         let name = &self.camera.name;
-        let warning = format!("camera {name}: decoding cannot keep up; use its sub-stream, or raise `decode_threads`");
+        let warning = format!(
+            "camera {name}: decoding is too slow for the stream; use its sub-stream, or raise `decode_threads`"
+        );
         self.camera.hear(self.id, Input::Missed(DropReason::Undecoded), Some(Effect::warning(warning)));
     }
 
     fn damaged(&self) {
         let name = &self.camera.name;
-        let warning =
-            format!("camera {name}: part of the video was lost, so frames are left out until it is whole again");
+        let warning = format!(
+            "camera {name}: part of the video was lost, so frames are left out until the stream can be decoded again"
+        );
         self.camera.hear(self.id, Input::Missed(DropReason::Damaged), Some(Effect::warning(warning)));
     }
 

@@ -57,7 +57,7 @@ impl Status {
                 Some(why) => Some(format!("tier {} is out of service: {why}", tier.name)),
                 None => (slowed > 0).then(|| {
                     format!(
-                        "tier {} is full: its cameras ask for {:.0}% of it, so {slowed} run at a lower rate",
+                        "tier {} is full: its cameras ask for {:.0}% of it, so the rate of {slowed} of them is lowered",
                         tier.name,
                         tier.load * 100.0
                     )

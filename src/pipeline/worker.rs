@@ -73,7 +73,10 @@ impl Worker {
             }
             first += run.len();
         }
-        findings.into_iter().collect::<Option<_>>().ok_or_else(|| anyhow::anyhow!("the model left a patch unanswered"))
+        findings
+            .into_iter()
+            .collect::<Option<_>>()
+            .ok_or_else(|| anyhow::anyhow!("the model gave fewer results than it was given pictures"))
     }
 }
 

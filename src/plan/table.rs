@@ -47,7 +47,7 @@ pub(super) fn verdict(comparison: &PriceComparison) -> String {
     let (PriceComparison { cheaper, than, .. }, from) = (comparison, comparison.crossover.from_cameras);
     let later = match comparison.crossover.for_good_from_cameras {
         Some(count) if count == from => String::new(),
-        Some(count) => format!(", and never dearer from {count}"),
+        Some(count) => format!(", and never more expensive from {count}"),
         None => ", but they keep changing places".into(),
     };
     let mark = if comparison.typed_in { " (throughput typed in)" } else { "" };

@@ -48,7 +48,10 @@ impl TryFrom<Vec<[f64; 2]>> for GroundCorners {
             return Err("three of the points lie in a row; give the four corners of a rectangle on the ground".into());
         }
         if offsets.iter().any(|offset| offset * offsets[0] < 0.0) {
-            return Err("no rectangle looks like this; list its corners in order around the outline".into());
+            return Err(
+                "these points cannot be the corners of a rectangle; list its corners in order around the outline"
+                    .into(),
+            );
         }
         Ok(Self(corners))
     }

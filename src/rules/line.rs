@@ -161,8 +161,7 @@ impl Line {
         self.settings.points.in_pixels(picture)
     }
 
-    pub fn reset_if_due(&mut self, time: Utc, zone: &TimeZone) {
-        self.reset_for_period(time, zone);
+    pub fn swap_totals_if_reversed(&mut self, time: Utc) {
         if std::mem::take(&mut self.is_reversed) {
             let Crossings { forward, backward, .. } = &mut self.total.crossings;
             std::mem::swap(forward, backward);
@@ -171,7 +170,7 @@ impl Line {
         }
     }
 
-    fn reset_for_period(&mut self, time: Utc, zone: &TimeZone) {
+    pub fn reset_if_due(&mut self, time: Utc, zone: &TimeZone) {
         let period = match self.settings.reset {
             None | Some(Reset::Never) => return,
             Some(Reset::Hourly) => Period::Hour,

@@ -68,9 +68,12 @@ impl Rules {
         }
     }
 
-    /// Starts the totals of each line anew whose period has ended.
+    /// Starts the totals of each line anew whose period has ended, and swaps those of a line that was turned around.
     pub fn reset_totals(&mut self, time: Utc, zone: &TimeZone) {
-        self.lines.values_mut().for_each(|line| line.reset_if_due(time, zone));
+        for line in self.lines.values_mut() {
+            line.reset_if_due(time, zone);
+            line.swap_totals_if_reversed(time);
+        }
     }
 
     pub fn total_since(&self, line: &str) -> Option<Utc> {

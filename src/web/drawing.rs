@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::shapes::writable;
+use super::shapes::{check_against_file, writable};
 use super::state::{Refusal, Web};
 use crate::config::{CameraDrawing, DrawingEdit, EditError};
 use crate::engine::Service;
@@ -57,12 +57,7 @@ pub(super) async fn check(
     web.shapes(&camera)?;
     web.run_blocking(move |service| {
         let edit = DrawingEdit { overwrite: true, ..parse(&edit)? };
-        let warnings = match service.config_file().map(|file| file.check_drawing(&camera, &edit)) {
-            Some(Ok(warnings)) => warnings,
-            Some(Err(error @ EditError::Invalid(_))) => return Err(error.into()),
-            // A file that is broken for other reasons says nothing about this drawing.
-            _ => Vec::new(),
-        };
+        let warnings = check_against_file(service, |file| file.check_drawing(&camera, &edit))?;
         let mut described = describe(service, &camera, edit.drawing);
         described.warnings.extend(warnings);
         Ok(Json(described))

@@ -23,7 +23,7 @@ pub(super) async fn log_in(
     let config = web.service.config();
     let Some(token) = &config.http.token else { return Ok(StatusCode::NO_CONTENT.into_response()) };
     if !is_token(login.token.trim(), token.expose()) {
-        return Err(Refusal::new(StatusCode::UNAUTHORIZED, "that is not the token"));
+        return Err(Refusal::new(StatusCode::UNAUTHORIZED, "the token is wrong"));
     }
     web.logins.log_in(&headers, token.expose()).map_err(Refusal::internal)
 }

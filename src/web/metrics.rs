@@ -285,6 +285,6 @@ impl StatusCollector {
         let outbox = &self.0.delivery.outbox;
         out.single("outbox_events", "Events that some sink waits for.", outbox.events as f64)?;
         out.single("outbox_bytes", "The size of the stored events.", outbox.bytes as f64)?;
-        out.single_counter("outbox_evicted", "Events given up to the quota.", outbox.evicted)
+        out.single_counter("outbox_evicted", "Events that were deleted to stay within the quota.", outbox.evicted)
     }
 }

@@ -67,7 +67,9 @@ pub(super) async fn accept(listener: TcpListener, router: Router) {
             && let Some(idlest) = (0..open.len()).min_by_key(|&index| *open[index].last_use.lock())
         {
             open.swap_remove(idlest);
-            warnings.warn(format!("http: {MOST_CONNECTIONS} connections are open, so the idlest is closed"));
+            warnings.warn(format!(
+                "http: {MOST_CONNECTIONS} connections are open, so the one that has been idle longest is closed"
+            ));
         }
         open.push(start(socket, router.clone()));
         // Lets this connection be served before a burst of others can push it out.

@@ -68,6 +68,17 @@ pub(super) fn writable(service: &Service) -> Result<ConfigFile, &'static str> {
     if service.config().http.allow_edits { Ok(file) } else { Err(off) }
 }
 
+/// Fails only if the edit itself is at fault. A file that is missing, or broken for other reasons, says nothing about it.
+pub(super) fn check_against_file<T: Default>(
+    service: &Service,
+    check: impl FnOnce(ConfigFile) -> Result<T, EditError>,
+) -> Result<T, EditError> {
+    match service.config_file().map(check) {
+        Some(checked @ (Ok(_) | Err(EditError::Invalid(_)))) => checked,
+        _ => Ok(T::default()),
+    }
+}
+
 pub(super) async fn read(State(web): State<Web>, Path(camera): Path<String>) -> Result<Json<CurrentShapes>, Refusal> {
     let running = web.shapes(&camera)?;
     web.run_blocking(move |service| {
@@ -91,11 +102,7 @@ pub(super) async fn check(
     web.shapes(&camera)?;
     web.run_blocking(move |service| {
         let shapes = edit.shapes()?;
-        // A file that is broken for other reasons says nothing about these shapes.
-        if let Some(Err(error @ EditError::Invalid(_))) = service.config_file().map(|file| file.check(&camera, &shapes))
-        {
-            return Err(error.into());
-        }
+        check_against_file(service, |file| file.check(&camera, &shapes))?;
         Ok(Json(CheckedShapes { toml: shapes.to_toml(&camera), warnings: shapes.warnings() }))
     })
     .await

@@ -119,7 +119,7 @@ fn a_cut_that_changes_the_boxes_is_given_up() {
     let stride = model.graph.initializers.iter_mut().find(|it| it.floats() == Some(vec![32.0])).unwrap();
     *stride = Tensor::of_floats(&stride.name, &[], &[20.0]);
     let backend = Backend::load(&saved(&model, folder.path(), Precision::Auto)).unwrap();
-    assert!(backend.info().why.contains("cutting it changes its boxes"), "{}", backend.info().why);
+    assert!(backend.info().why.contains("the cut graph gives other boxes than the file"), "{}", backend.info().why);
     assert_eq!(backend.info().input.fixed, Some(Size::new(64, 64)));
 }
 

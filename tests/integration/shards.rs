@@ -146,7 +146,7 @@ fn a_node_without_cameras_is_ready_and_one_name_for_two_nodes_stays_online() {
     assert!((first.log() + &second.log()).contains("has none of the file's cameras"));
     eventually("both are online", || heard.on("watchpost/_node/test/status").len() == 2);
     first.stop();
-    eventually("the clash is reported", || second.log().contains("another node is also named"));
+    eventually("the clash is reported", || second.log().contains("another node has the same name"));
     heard.wait_for_text("watchpost/_node/test/status", "online");
     assert!(!second.log().contains("connection lost"));
 }

@@ -107,7 +107,7 @@ impl Output for ResultWriter {
         for (alert, view) in report.alerts {
             match self.llm.as_ref().zip(AlertQuestions::of(&alert, report.config, &report.withdraw)) {
                 Some((llm, questions)) => {
-                    ask_at_once(llm, alert, &questions, &view).iter().for_each(|it| self.record(it))
+                    ask_at_once(llm, alert, &questions, &view, &self.stop).iter().for_each(|it| self.record(it))
                 }
                 None => self.record(&alert),
             }

@@ -185,7 +185,9 @@ impl MqttSession<'_> {
                 // So only an acknowledged correction shows that the `offline` was another node's.
                 Receipt::Correction => {
                     let topic = &self.topics.status;
-                    let warning = format!("mqtt: another node is also named as in {topic}; give each its own `name`");
+                    let warning = format!(
+                        "mqtt: another node has the same name, and publishes to {topic}; give each its own `name`"
+                    );
                     self.warnings.warn(warning);
                 }
             }

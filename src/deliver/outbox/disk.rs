@@ -79,7 +79,10 @@ impl OutboxDisk {
         open.database.copy_to(&copy)?;
         if is_replaced {
             let kept = move_aside(&self.folder, "replaced")?;
-            tracing::warn!("outbox: another took its place; that is kept as {}, and not sent", kept.display());
+            tracing::warn!(
+                "outbox: outbox.db was replaced by another file; that file is kept as {}, and its events are not sent",
+                kept.display()
+            );
         }
         // A log that belongs to another file would damage the copy.
         remove_if_present(&self.folder.join(LOG))?;

@@ -102,10 +102,10 @@ impl OutboxWriter {
         for note in notes {
             match note {
                 BacklogNote::TakenOver { heir, events } => {
-                    tracing::info!("outbox: {heir} takes over {events} events from the sink before it");
+                    tracing::info!("outbox: {heir} takes over {events} events from the sink that it replaces");
                 }
                 BacklogNote::GivenUp { sink, events } => {
-                    tracing::warn!("outbox: {events} events are given up, because their sink ({sink}) was removed");
+                    tracing::warn!("outbox: {events} events are discarded, because their sink ({sink}) was removed");
                 }
             }
         }
@@ -118,7 +118,7 @@ impl OutboxWriter {
         drop(state);
         if inbox.overflow > 0 {
             let lost = || format!(", so {} events are lost", inbox.overflow);
-            self.warnings.warn_about("outbox: the disk does not keep up".into(), lost);
+            self.warnings.warn_about("outbox: the disk is too slow".into(), lost);
         }
         // A round that only saves progress does not make the next event wait.
         self.last_round = Instant::now() - if inbox.events.is_empty() { COMMIT_EVERY } else { Duration::ZERO };

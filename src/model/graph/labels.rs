@@ -21,7 +21,7 @@ pub fn choose(metadata: Option<&str>, configured: Option<&[String]>, classes: Op
     let names = match (configured, metadata.map(quoted_values).filter(|names| fits(names)), classes) {
         (Some(names), ..) if fits(names) => names.to_vec(),
         (Some(names), Some(own), _) => {
-            tracing::warn!("a model keeps the labels of its file, because {}", misfit(names));
+            tracing::warn!("`labels` is ignored and the model's own are used, because {}", misfit(names));
             own
         }
         (Some(names), None, _) => bail!(misfit(names)),

@@ -133,7 +133,7 @@ pub fn record(
             frames: frames.into_iter().filter(|frame| !frame.is_empty()).collect(),
         });
     }
-    ensure!(!footage.is_empty(), "{}; mend that, or name a sample with --clip", failures.join("; "));
+    ensure!(!footage.is_empty(), "{}; fix that, or name a sample with --clip", failures.join("; "));
     failures.iter().for_each(|failure| tracing::warn!("{failure}; it is left out"));
     Ok((footage, played.cpu / played.camera_seconds.max(1.0)))
 }

@@ -55,7 +55,10 @@ pub(super) fn same_moment(
         Ok(())
     })?;
     let (difference, frame) = best.context("none of its frames of that moment was decoded in time")?;
-    ensure!(difference <= MOST_DIFFERENCE, "it shows another view than `url`, or is over {STREAM_OFFSET:?} apart");
+    ensure!(
+        difference <= MOST_DIFFERENCE,
+        "it shows another view than `url`, or the two are over {STREAM_OFFSET:?} apart"
+    );
     Ok(frame)
 }
 

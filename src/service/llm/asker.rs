@@ -75,7 +75,10 @@ impl LlmAsker {
         drop(state);
         let (asker, own_alert, own_questions) = (self.clone(), alert.clone(), questions.clone());
         let started = settings.and_then(|settings| {
-            anyhow::ensure!(has_room, "{MOST_OPEN} alerts wait for it already; give the alert a `cooldown`");
+            anyhow::ensure!(
+                has_room,
+                "{MOST_OPEN} alerts are already waiting for the language model; give the alert a `cooldown`"
+            );
             spawn("llm", move || {
                 // The frame goes back to its decoder before any wait.
                 let picture = contained(move || question_picture(&view, &shown));

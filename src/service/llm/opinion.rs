@@ -9,6 +9,7 @@ use super::verdict::verdict;
 use crate::analysis::AlertView;
 use crate::config::{CameraConfig, LlmSettings};
 use crate::draw::{Sheet, track_colour};
+use crate::ingest::Stop;
 use crate::pipeline::Withdraw;
 use crate::prepare::{Region, Resampler};
 use crate::types::{Event, EventKind, EventRecord, Pixels, Rect};
@@ -75,15 +76,21 @@ pub(super) fn description(alert: &EventRecord, text: String) -> Option<EventReco
     Some(EventRecord { identity: alert.identity, ..event.into() })
 }
 
-/// For a recording, which can wait: the alert with its verdict, and then its description.
+/// For a recording, which can wait: the alert with its verdict, and then its description. Nothing more is
+/// asked once `stop` is raised.
 pub fn ask_at_once(
     settings: &LlmSettings,
     mut alert: EventRecord,
     questions: &AlertQuestions,
     view: &AlertView,
+    stop: &Stop,
 ) -> Vec<EventRecord> {
-    let ask =
-        |question: &str| chat(settings, question, &question_picture(view, &view.frame.pixels)?, settings.timeout.0);
+    let picture = question_picture(view, &view.frame.pixels);
+    let ask = |question: &str| {
+        anyhow::ensure!(!stop.is_raised(), "the run was interrupted");
+        let jpeg = picture.as_ref().map_err(|error| anyhow::anyhow!("there is no picture: {error:#}"))?;
+        chat(settings, question, jpeg, settings.timeout.0)
+    };
     if let Some(question) = &questions.verify {
         questions.record_verdict(&mut alert, ask(question));
     }

@@ -36,7 +36,11 @@ impl CallTurns {
         let timed_out = self.changed.wait_while_until(&mut state, must_wait, deadline).timed_out();
         state.urgent_waiting -= usize::from(is_urgent);
         self.changed.notify_all();
-        ensure!(!timed_out, "earlier calls took all of {}; raise `timeout` or `max_concurrent`", settings.timeout);
+        ensure!(
+            !timed_out,
+            "the call waited {} for earlier ones to finish; raise `timeout` or `max_concurrent`",
+            settings.timeout
+        );
         state.recent.retain(|began| began.elapsed() < MINUTE);
         let most = settings.max_per_minute;
         ensure!(

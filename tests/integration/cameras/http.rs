@@ -80,7 +80,7 @@ fn an_answer_that_is_no_video_is_named() {
         ("200 OK\r\nContent-Type: text/html", "<html>Please log in</html>", "web page"),
         ("200 OK", "", "empty"),
         ("503 Busy", "", "limit on clients"),
-        ("302 Found\r\nLocation: /cam", "", "redirects in a circle"),
+        ("302 Found\r\nLocation: /cam", "", "redirects form a loop"),
         ("401 No\r\nWWW-Authenticate: Negotiate", "", "not Basic or Digest"),
     ];
     side_by_side(cases, |(head, body, words)| {

@@ -120,7 +120,7 @@ fn an_output_that_blocks_holds_up_one_camera_which_says_so_and_holds_few_frames(
     let drops = || serde_json::to_value(&pipeline.status().cameras["blocked"].drops).unwrap();
     eventually("its frames to be dropped", || drops()["blocked"].as_u64() >= Some(5));
     let (status, other_frames) = (pipeline.status(), output.other_frames.load(SeqCst));
-    assert!(status.degraded.iter().any(|why| why.starts_with("camera blocked: its results are not being taken")));
+    assert!(status.degraded.iter().any(|why| why.starts_with("camera blocked: the output does not take its results")));
     assert!(status.healthy && status.cameras["blocked"].examined <= 33, "{:?}", status.cameras["blocked"]);
     eventually("the other camera to go on", || output.other_frames.load(SeqCst) > other_frames + 5);
 

@@ -57,7 +57,10 @@ impl LateDecoder {
             }
             None => part_of(output.dims, output.values, item)?,
         };
-        ensure!(dims[..2] == grid && self.branch.accepts(dims[2]), "the model's head is uneven");
+        ensure!(
+            dims[..2] == grid && self.branch.accepts(dims[2]),
+            "the outputs of the model's head do not fit each other"
+        );
         self.branch.run(map, dims, scratch, each);
         scratch.floats = floats;
         Ok(())
@@ -154,7 +157,10 @@ impl HeadDecoder {
                 continue;
             }
             let boxes = if self.kind == HeadKind::Cells { part::<3>(outputs, number * each + 2, item)?.1 } else { &[] };
-            ensure!(self.kind != HeadKind::Cells || boxes.len() == rows * columns * 4, "the model's head is uneven");
+            ensure!(
+                self.kind != HeadKind::Cells || boxes.len() == rows * columns * 4,
+                "the outputs of the model's head do not fit each other"
+            );
             level.late[0].read(outputs.get(number * each + 1), item, [rows, columns], scratch, |cell, late| {
                 let (x, y) = position(cell);
                 if self.kind == HeadKind::Cells {

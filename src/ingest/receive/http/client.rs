@@ -71,7 +71,7 @@ impl<'a> HttpClient<'a> {
                 }
             }
         }
-        Err(Failure::new(Cause::Other, "the camera redirects in a circle; check the path"))
+        Err(Failure::new(Cause::Other, "the camera's redirects form a loop; check the path"))
     }
 }
 

@@ -63,7 +63,7 @@ async fn play(url: &SecretUrl, connection: &Arc<Connection>, group: Arc<SessionG
     // It leaves out the streams whose description it finds wrong.
     let has_every_video = videos.len() == sdp.medias().filter(|media| media.media() == Some("video")).count();
     if !has_every_video || description.has_mikey {
-        return Err(misunderstood("the description needs the other client"));
+        return Err(misunderstood("the stream's description needs GStreamer's client"));
     }
 
     awaits(Awaited::Answer("SETUP"));
