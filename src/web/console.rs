@@ -1,6 +1,6 @@
 //! What the console's pages need to know about the node's config.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use axum::Json;
 use axum::extract::State;
@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::state::{Refusal, Web};
+use crate::config::CameraConfig;
 use crate::model::known_labels;
 use crate::types::Name;
 
@@ -26,7 +27,13 @@ pub(super) struct ConsoleState {
     labels: BTreeSet<String>,
     zones: BTreeSet<Name>,
     lines: BTreeSet<Name>,
+    /// By camera and line, for lines that name their directions.
+    direction_names: BTreeMap<Name, BTreeMap<Name, Vec<Name>>>,
     alerts: BTreeSet<Name>,
+}
+
+fn direction_names(camera: &CameraConfig) -> BTreeMap<Name, Vec<Name>> {
+    camera.lines.iter().filter_map(|(name, line)| Some((name.clone(), line.names.clone()?))).collect()
 }
 
 pub(super) async fn state(State(web): State<Web>) -> Result<Json<ConsoleState>, Refusal> {
@@ -44,6 +51,11 @@ pub(super) async fn state(State(web): State<Web>) -> Result<Json<ConsoleState>, 
             labels: labels.flatten().flatten().collect(),
             zones: cameras().flat_map(|camera| camera.zones.keys().cloned()).collect(),
             lines: cameras().flat_map(|camera| camera.lines.keys().cloned()).collect(),
+            direction_names: config
+                .cameras
+                .iter()
+                .map(|(name, camera)| (name.clone(), direction_names(camera)))
+                .collect(),
             alerts: config.alerts.keys().cloned().collect(),
         }))
     })

@@ -31,7 +31,7 @@ fn format_of(logged: &LoggedPacket) -> impl PartialEq + use<> {
 impl Clip {
     /// It begins with the last keyframe that is at least `before` the `moment`.
     pub fn start(log: Arc<PacketLog>, moment: Instant, before: Duration, after: Duration) -> Result<Self> {
-        ensure!(log.has(moment), "the source has sent no keyframe of H.264, H.265 or MJPEG to cut it from");
+        ensure!(log.has(moment), "recording has not begun; it needs a keyframe, and video in H.264, H.265 or MJPEG");
         let so_far = log.since(moment.checked_sub(before).unwrap_or(moment));
         let mut clip = Self { log, packets: Vec::new(), bytes: 0, moment, end: moment + after, has_ended: false };
         so_far.into_iter().for_each(|logged| clip.add(logged));

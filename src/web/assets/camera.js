@@ -89,7 +89,7 @@ function gateFacts({ gate, gate_audit: { saving, agreement, compared, whole_fram
   const modes = { off: "Off", frame: "Whole frames with motion", regions: "Crops" };
   const unmeasured = gate === "regions" || whole_frames === "learning" ? "Not measured yet" : "Whole frames are used";
   return [
-    ["Gate", whole_frames ? `Whole frames, ${WHY_WHOLE_FRAMES[whole_frames]}` : modes[gate]],
+    ["Motion gate", whole_frames ? `Whole frames, ${WHY_WHOLE_FRAMES[whole_frames]}` : modes[gate]],
     ["Saving", `${percent(saving)} of the detector's work`],
     ["Agreement", agreement === null ? unmeasured : `${percent(agreement)} with whole frames, ${compared} objects compared`],
   ];

@@ -12,7 +12,7 @@ const DIRECTIONS = ["forward", "backward"];
 /** @type {[string, string][]} */
 const PERIODS = [["", "Hour"], ["day", "Day"]];
 /** @type {[string, string][]} */
-const RANGES = [["", "24 hours, or 30 days"], ["today", "Today"], ["7d", "7 days"], ["30d", "30 days"], ["365d", "A year"]];
+const RANGES = [["", "Recent"], ["today", "Today"], ["7d", "7 days"], ["30d", "30 days"], ["365d", "A year"]];
 
 /** @typedef {{first: number, step: number, periods: number, clock: Intl.DateTimeFormat}} Axis In Unix milliseconds. */
 
@@ -31,14 +31,15 @@ function axisOf(site, rows) {
   return { first: last - (periods - 1) * step, step, periods, clock };
 }
 
-/** @param {CountRow[]} rows Of one line. @param {Axis} axis */
-function chart(rows, { first, step, periods, clock }) {
-  const series = DIRECTIONS.map((direction) => {
+/** @param {CountRow[]} rows Of one line. @param {Axis} axis @param {Site} site */
+function chart(rows, { first, step, periods, clock }, site) {
+  const names = site.direction_names[rows[0].camera]?.[rows[0].line] ?? DIRECTIONS;
+  const series = DIRECTIONS.map((direction, position) => {
     const own = rows.filter((row) => row.direction === direction);
     // A direction has two rows in a period in which it was renamed.
     const counts = new Map(own.map((row) => [startOf(row), 0]));
     for (const row of own) counts.set(startOf(row), (counts.get(startOf(row)) ?? 0) + row.count);
-    return { direction, name: own.at(-1)?.direction_name ?? direction, counts, total: own.reduce((sum, row) => sum + row.count, 0) };
+    return { direction, name: own.at(-1)?.direction_name ?? names[position], counts, total: own.reduce((sum, row) => sum + row.count, 0) };
   });
   const highest = Math.max(...series.flatMap(({ counts }) => [...counts.values()]));
   const readout = h("p", { class: "muted readout" }, `Highest bar: ${highest.toLocaleString()}`);
@@ -87,7 +88,7 @@ function charts(site, query, signal) {
       /** @param {CountRow} row */
       const lineOf = ({ camera, line }) => JSON.stringify([camera, line]);
       const [lines, axis] = [[...new Set(rows.map(lineOf))].sort(byName), rows.length > 0 && axisOf(site, rows)];
-      fill(list, ...lines.map((line) => axis && chart(rows.filter((row) => lineOf(row) === line), axis)));
+      fill(list, ...lines.map((line) => axis && chart(rows.filter((row) => lineOf(row) === line), axis, site)));
     } catch (error) {
       shown = "";
       fill(list);
@@ -101,7 +102,7 @@ function charts(site, query, signal) {
   const filters = new Filters("counts", query, load);
   const controls = [
     filters.choice("by", "By", PERIODS),
-    filters.choice("since", "Covering", RANGES),
+    filters.choice("since", "Period", RANGES),
     filters.name("camera", "Camera", site.cameras),
     filters.name("line", "Line", site.lines),
     filters.label(site.labels),

@@ -66,7 +66,14 @@ function playClip(clip, frame) {
   const video = h("video", { src: `.${clip}`, controls: true, autoplay: true, playsinline: true });
   const failure = "This browser cannot play the clip, or it is no longer stored. Try the download.";
   video.addEventListener("error", () => fill(frame, h("p", { class: "muted" }, failure)));
-  fill(frame, video);
+  const wait = h("p", { class: "muted" }, "Loading. A new clip plays once it has been recorded.");
+  video.hidden = true;
+  video.addEventListener("loadedmetadata", () => {
+    wait.remove();
+    video.hidden = false;
+  });
+  fill(frame, wait, video);
+  frame.dispatchEvent(new Event("clip", { bubbles: true }));
 }
 
 /** @param {NodeEvent} event @param {Intl.DateTimeFormat} clock */

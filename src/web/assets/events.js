@@ -82,7 +82,7 @@ function review(site, query, signal) {
     showNewest();
   });
   // New events would push a playing clip away.
-  list.addEventListener("play", () => setPaused(true), { capture: true });
+  list.addEventListener("clip", () => setPaused(true));
   live.addEventListener("status", () => isPaused || showNewest(), { signal });
   showNewest();
   const controls = [

@@ -11,7 +11,7 @@ const MEANINGS = {
   object_mask: "Objects that stand here are ignored.",
   privacy_mask: "This area is blacked out of every picture. Objects in it are still detected.",
   ground: "The corners of a rectangle on flat ground, in order around it. Objects then get a speed.",
-  alert: "Sends a message with a picture when all that is given here holds.",
+  alert: "Sends a message with a picture when all of its conditions are met.",
 };
 /** @type {[string, string][]} */
 const ANCHORS = [["", "Bottom, where it stands"], ["center", "Centre"], ["top", "Top"]];
@@ -21,6 +21,11 @@ const RESETS = [["", "Never"], ["hourly", "Every hour"], ["daily", "Every day"],
 /** @param {unknown} value @returns {unknown[]} */
 function listIn(value) {
   return Array.isArray(value) ? value : [];
+}
+
+/** Text that is no number goes to the node as it is, which says what is wrong with it. @param {string} typed */
+function numberOrText(typed) {
+  return Number.isFinite(Number(typed)) ? Number(typed) : typed;
 }
 
 /** Makes controls that change one item. */
@@ -127,13 +132,15 @@ function alertFields(controls) {
   /** @param {string} chosen */
   const setClip = (chosen) => (keys.clip = chosen ? {} : undefined);
   const isAtLine = place?.kind === "line";
+  const hasSpeed = keys.faster_than !== undefined || draft.items.some(({ kind }) => kind === "ground");
   return [
     controls.select("place", "Where", places, item.place, setPlace),
     isAtLine && controls.select("direction", "Direction", directions, keys.direction),
     controls.labels(),
     controls.key("hours", "Hours", "All day, or such as 22:00-06:00"),
-    !isAtLine && controls.key("more_than", "More objects than", "Any number", (typed) => (/^\d+$/.test(typed) ? Number(typed) : typed)),
+    !isAtLine && controls.key("more_than", "More objects than", "Any number", numberOrText),
     !isAtLine && controls.key("for", "For at least", "At once, or such as 30s"),
+    hasSpeed && controls.key("faster_than", "Faster than, in km/h", "Any speed", numberOrText),
     controls.key("cooldown", "Then stay quiet for", "No time, or such as 5m"),
     controls.select("clip", "Evidence", [["", "A picture"], ["clip", "A picture and a clip"]], keys.clip ? "clip" : "", setClip),
   ];

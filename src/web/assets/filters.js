@@ -15,8 +15,8 @@ export function pageWithSite(signal, build) {
     try {
       /** @type {Site} */
       const site = await (await request("console", { signal })).json();
-      const { history, timezone, cameras, labels, zones, lines, alerts } = site;
-      const described = JSON.stringify([history, timezone, cameras, labels, zones, lines, alerts]);
+      // The count of encoded pictures changes all the time, and is no part of the config.
+      const described = JSON.stringify({ ...site, pictures: undefined });
       if (described === shown) return;
       building.abort();
       [shown, building] = [described, new AbortController()];

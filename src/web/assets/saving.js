@@ -27,6 +27,13 @@ export function savingCard(camera, draft, { onSaved, revert }) {
     say(problem, "");
     say(warning, [...file.warnings, ...(file.read_only ? [file.read_only] : [])].map((text) => `${sentence(text)}.`).join("\n"));
     say(toml, file.toml || "# Nothing is drawn yet.");
+    // The operator may be switching saving on in the file at this moment.
+    if (file.read_only) checkAtNextStatus();
+  }
+
+  function checkAtNextStatus() {
+    const own = lastRequest;
+    live.addEventListener("status", () => own === lastRequest && toml.isConnected && check(), { once: true });
   }
 
   /** Returns whether the TOML on show is that of the draft. */
@@ -39,7 +46,7 @@ export function savingCard(camera, draft, { onSaved, revert }) {
     } catch (error) {
       why = explain(error);
       const isInvalid = error instanceof Refusal && error.status === 422;
-      if (!isInvalid) live.addEventListener("status", () => own === lastRequest && toml.isConnected && check(), { once: true });
+      if (!isInvalid) checkAtNextStatus();
     }
     if (own !== lastRequest || asked !== JSON.stringify(draft.items)) return false;
     if (answer) show(answer);

@@ -37,6 +37,7 @@ interface Site {
   labels: string[];
   zones: string[];
   lines: string[];
+  direction_names: Record<string, Record<string, [string, string]>>;
   alerts: string[];
 }
 

@@ -59,7 +59,8 @@ export function wallPage(signal) {
       tiles.set(name, tile);
       tile.update(cameras[name]);
     }
-    say(summary, `${workingCameras(status).length} of ${names.length} working`);
+    const warnings = names.filter((name) => conditionOf(name, cameras[name]).tone === "warn").length;
+    say(summary, `${workingCameras(status).length} of ${names.length} working${warnings ? ` fully, ${warnings} with a warning` : ""}`);
     arrange();
   });
   return h("div", {}, h("div", { class: "heading" }, h("h1", {}, "Cameras"), summary, search), wall, nothing);

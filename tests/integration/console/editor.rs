@@ -77,6 +77,7 @@ fn a_save_changes_only_what_was_changed_and_merges_with_edits_by_hand() {
     );
     node.rewrite(&by_hand);
     node.restart();
+    eventually("the notice to go", || browser.count("main [role=note]:not([hidden])") == 0);
     let before = file(&node);
 
     draw(&mut browser, "motion_mask", &TRIANGLE);
@@ -229,11 +230,13 @@ fn the_ground_names_and_an_alert_are_set_and_a_reversed_line_keeps_its_totals() 
     browser.click("#add-alert", MIDDLE);
     browser.type_into("[name=name]", "<b>crossed");
     browser.type_into("[name=cooldown]", "1s");
+    browser.type_into("[name=faster_than]", "0.5");
     browser.choose("[name=clip]", "clip");
     browser.wait_for("pre", "[alerts.");
     browser.check_page("editor-alert");
     save(&mut browser);
     assert_eq!(drawing(&node)["ground"]["metres"], json!([12.0, 15.5]));
+    assert_eq!(drawing(&node)["alerts"]["<b>crossed"]["faster_than"], 0.5);
     eventually("an alert", || {
         node.events("yard", "alert").iter().any(|it| it["alert"] == "<b>crossed" && it["direction_name"].is_string())
     });

@@ -46,6 +46,7 @@ fn an_alert_and_its_clip_are_found_after_a_restart() {
     assert!(browser.count("[role=note], .event i, .event:not([data-type=alert])") == 0);
     assert_eq!(browser.evaluate("document.querySelector('[name=alert]').value"), "<i>anyone");
     browser.click(".play", MIDDLE);
+    assert_eq!(browser.evaluate("pause.textContent"), "Resume");
     eventually("the clip to play", || browser.evaluate("document.querySelector('video').currentTime > 0") == true);
     browser.check_page("review");
     browser.become_a_phone();
@@ -78,7 +79,7 @@ fn two_days_of_events() -> Vec<Value> {
 fn events_are_filtered_paged_and_followed_and_crossings_are_charted() {
     let events = two_days_of_events();
     let config = "[history]\n[cameras.door]\nurl = 'rtsp://127.0.0.1:9/'\nenabled = false\n\
-                  zones.quiet.points = [[0, 0], [1, 0], [1, 1]]\nlines.sill.points = [[0.5, 0], [0.5, 1]]\n";
+                  zones.quiet.points = [[0, 0], [1, 0], [1, 1]]\nlines.sill = { points = [[0.5, 0], [0.5, 1]], names = ['in', 'out'] }\n";
     let node = Node::start_on_state(config, |state| store(&mut HistoryWriter::open(state).unwrap(), &events, 0));
     let mut browser = Browser::open(&address(&node, "events?type=line.cross"));
     for shown in [48, 96, 144, 192, 240] {
@@ -127,4 +128,8 @@ fn events_are_filtered_paged_and_followed_and_crossings_are_charted() {
     browser.check_page("counts");
     browser.become_a_phone();
     browser.check_page("counts-phone");
+    // The only crossing of this period goes in, and the other direction keeps its name.
+    let [since, until] = [284, 285].map(|step| events[step]["time"].as_str().unwrap());
+    browser.evaluate(&format!("location.hash = '#/counts?since={since}&until={until}'"));
+    browser.wait_for(".key.backward", "out 0");
 }
