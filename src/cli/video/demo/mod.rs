@@ -17,6 +17,8 @@ use crate::engine::{Analyzer, FrameReport, Output};
 use crate::ingest::{LoopbackCameras, Stop, fetch_sample_clip};
 use crate::types::{Event, Span};
 
+const LEAST_TRACKING_FPS: f64 = 1.5;
+
 /// Where the sample clip's people walk.
 const SHAPES: &str = "\
 zones.junction = { points = [[0.58, 0.38], [0.86, 0.36], [0.95, 0.64], [0.62, 0.66]], dwell = \"5s\" }
@@ -76,13 +78,16 @@ pub fn run(args: DemoArgs) -> anyhow::Result<()> {
     let frame_time = time_a_frame(&settings, &clip)?;
     // Half of the machine is left for serving and decoding the cameras.
     let sustained = 0.5 / frame_time.as_secs_f64();
-    let count = args.cameras.map_or((sustained / settings.defaults.fps).clamp(2.0, 4.0) as usize, usize::from);
+    // People who walk are not tracked at a very low rate, and would raise no alert. So a slow model gets one camera.
+    let fewest = if sustained < 2.0 * LEAST_TRACKING_FPS { 1.0 } else { 2.0 };
+    let count = args.cameras.map_or((sustained / settings.defaults.fps).clamp(fewest, 4.0) as usize, usize::from);
     let fps = args
         .overrides
         .fps
         .unwrap_or(((sustained / count as f64 * 10.0).floor() / 10.0).clamp(0.1, settings.defaults.fps));
     let deadline = Span::millis((frame_time.as_millis() as u64 * 4 * count as u64).clamp(500, 600_000));
-    tracing::info!("a frame takes {} ms here, so the demo runs {count} cameras at {fps} fps", frame_time.as_millis());
+    let how_many = if count == 1 { "1 camera".into() } else { format!("{count} cameras") };
+    tracing::info!("a frame takes {} ms here, so the demo runs {how_many} at {fps} fps", frame_time.as_millis());
 
     let cameras = LoopbackCameras::start(&clip, count, 0)?;
     let mut text = format!(
