@@ -43,8 +43,8 @@ pub struct StageSettings {
     /// Three numbers that the channels are then divided by.
     #[serde(alias = "std")]
     pub deviation: Option<[f32; 3]>,
-    /// How often an object is asked about once the answer is sure. Default: 15 s, or 1 s for poses and masks.
-    /// An `embed` stage asks sooner while a track is young. `"0s"` asks in every frame.
+    /// How often an object is asked about once the answer is sure. An `embed` stage asks sooner while a track is young.
+    /// Default: 15 s, or 1 s for poses and masks. `"0s"` asks in every frame.
     pub every: Option<Span>,
     /// How long an `embed` stage knows an individual that has left. Default: an hour.
     pub remember: Option<Span>,

@@ -11,11 +11,12 @@ use crate::types::{BBox, Figure, Name, Object, StageAnswer, StreamTime};
 
 /// The most answers of one round, for a label and for an embedding.
 const MOST_VOTES: u32 = 3;
-const MOST_VIEWS: u32 = 5;
-/// A track that has been joined needs only enough views to be known again.
-const VIEWS_WHEN_JOINED: u32 = 3;
-/// A person looks different after a few steps, so an embedding is renewed each time the track's age has doubled. The
-/// pause is at least this, and at most the stage's `every`.
+const MOST_VIEWS: u32 = 4;
+/// A track that has been joined, or resembles nobody, needs only enough views to be known again.
+const VIEWS_WHEN_DECIDED: u32 = 2;
+/// A person looks different after a few steps, so an embedding is renewed. The pause is this many times the track's
+/// age, but at least `SHORTEST_RENEWAL` and at most the stage's `every`.
+const RENEWAL_AGES: u32 = 2;
 const SHORTEST_RENEWAL: Duration = Duration::from_secs(2);
 /// So long after its first answer, a stage's opinion is told although its round is not over.
 const SETTLING: Duration = Duration::from_millis(1600);
@@ -76,11 +77,12 @@ impl Inquiry {
 
     pub fn identify(&mut self, identified: &Identified, every: Duration, time: StreamTime) {
         let age = time.since(*self.first_answer.get_or_insert(time));
-        let most_views = if identified.is_joined { VIEWS_WHEN_JOINED } else { MOST_VIEWS };
-        self.timing.answered(self.timing.is_in_round(), most_views, age.max(SHORTEST_RENEWAL).min(every), time);
+        let is_decided = identified.is_joined || identified.is_newcomer;
+        let most_views = if is_decided { VIEWS_WHEN_DECIDED } else { MOST_VIEWS };
+        let renewal = (age * RENEWAL_AGES).max(SHORTEST_RENEWAL).min(every);
+        self.timing.answered(self.timing.is_in_round(), most_views, renewal, time);
         self.identity = Some(identified.identity);
-        let is_told = self.concluded.identity.is_some();
-        self.conclude(is_told || identified.is_joined || identified.is_newcomer || !self.timing.is_in_round());
+        self.conclude(is_decided || self.concluded.identity.is_some() || !self.timing.is_in_round());
     }
 
     /// Another track's view has shown that this one was joined wrongly.

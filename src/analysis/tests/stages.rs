@@ -117,11 +117,12 @@ fn a_newcomer_gets_an_identity_at_once_and_its_embedding_is_renewed_ever_less_of
         rig.identified = Some(Identified { identity: 7, is_newcomer, ..Identified::default() });
         let asked = play(&mut rig, 200, pacing, |_, _| Some(Findings::Vector(vec![1.0])));
         let pauses: Vec<_> = asked.windows(2).map(|pair| pair[1] - pair[0]).collect();
-        assert!(pauses.is_sorted() && pauses[4] < 30 && pauses.last() >= Some(&50), "{pauses:?}");
+        assert!(pauses.is_sorted() && pauses.iter().any(|pause| (10..40).contains(pause)), "{pauses:?}");
+        assert!(pauses.last() >= Some(&50) && asked.len() < 10, "{pauses:?}");
         let told = rig.messages.iter().position(|it| it.objects.iter().any(|object| object.identity == Some(7)));
         told.unwrap() - asked[0]
     };
-    assert_eq!((first_told(true), first_told(false) >= 8), (1, true));
+    assert_eq!((first_told(true), first_told(false) > 4), (1, true));
 }
 
 #[test]
