@@ -9,6 +9,9 @@ const SITE_PRIOR: f32 = 2.0;
 const CAMERA_PRIOR: f32 = 4.0;
 /// A few pairs may agree by chance.
 const LEAST_DEVIATION: f32 = 0.1;
+/// Caution about few pairs does not raise the deviation beyond this. A likeness is at most 1, so with a wider spread
+/// even one person's own tracks would hardly ever stand out.
+const WIDE_DEVIATION: f32 = 0.22;
 
 /// An embedding, with the camera that it came from.
 pub type Appearance<'a> = (u64, &'a [f32]);
@@ -57,7 +60,8 @@ impl SiteMeasure {
         let mean = likenesses.iter().sum::<f32>() / count;
         let variance = likenesses.iter().map(|likeness| (likeness - mean).powi(2)).sum::<f32>() / (count - 1.0);
         // The fewer the pairs, the more the true spread may exceed theirs.
-        let deviation = variance.sqrt().max(LEAST_DEVIATION) * (1.0 + 1.5 / count.sqrt());
+        let measured = variance.sqrt().max(LEAST_DEVIATION);
+        let deviation = (measured * (1.0 + 1.5 / count.sqrt())).min(WIDE_DEVIATION).max(measured);
         Self { mean, deviation, pairs: pairs.len(), ..site }
     }
 
