@@ -7,6 +7,9 @@ use crate::types::{dot, unit_vector};
 /// The site's mean is drawn towards zero, and a camera's own towards that, as if by so many more individuals.
 const SITE_PRIOR: f32 = 2.0;
 const CAMERA_PRIOR: f32 = 4.0;
+/// Subtracting the mean of a few individuals makes them look unlike each other. A stranger on another camera was not
+/// part of that mean, and would stand out against such a low usual likeness.
+const LEAST_MEAN: f32 = -0.15;
 /// A few pairs may agree by chance.
 const LEAST_DEVIATION: f32 = 0.1;
 /// Caution about few pairs does not raise the deviation beyond this. A likeness is at most 1, so with a wider spread
@@ -62,7 +65,7 @@ impl SiteMeasure {
         // The fewer the pairs, the more the true spread may exceed theirs.
         let measured = variance.sqrt().max(LEAST_DEVIATION);
         let deviation = (measured * (1.0 + 1.5 / count.sqrt())).min(WIDE_DEVIATION).max(measured);
-        Self { mean, deviation, pairs: pairs.len(), ..site }
+        Self { mean: mean.max(LEAST_MEAN), deviation, pairs: pairs.len(), ..site }
     }
 
     pub fn centred(&self, (camera, vector): Appearance) -> Vec<f32> {
