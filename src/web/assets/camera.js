@@ -106,7 +106,7 @@ function details(name, camera) {
     ["Stream", camera.width > 0 && `${camera.width} × ${camera.height}, ${camera.stream.codec}`],
     ["Decoder", camera.stream.decoder],
     ["Rate", `${camera.fps} fps${lowered}`],
-    ["Model", camera.model && `${camera.model} on ${camera.tier}`],
+    ["Model", camera.model && `${camera.model} on tier ${camera.tier}`],
     ...gateFacts(camera),
     ["Frames", `${camera.examined} examined, ${camera.skipped} skipped`],
     ["Dropped", drops.join(", ") || "none"],

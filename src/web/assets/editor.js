@@ -7,7 +7,7 @@ import { Draft, KINDS, isNamed, title } from "./draft.js";
 import { fields } from "./fields.js";
 import { live, onStatus } from "./live.js";
 import { play } from "./pictures.js";
-import { savingCard } from "./saving.js";
+import { savingCards } from "./saving.js";
 import { Sketch } from "./sketch.js";
 import { Stage } from "./stage.js";
 
@@ -68,11 +68,11 @@ function listFor(sketch) {
   return rows.length ? rows : [h("p", { class: "muted" }, "Nothing is drawn yet.")];
 }
 
-/** @param {string} camera @param {Stage} stage @param {Draft} draft @param {Parameters<typeof savingCard>[2]} actions */
+/** @param {string} camera @param {Stage} stage @param {Draft} draft @param {Parameters<typeof savingCards>[2]} actions */
 function workbench(camera, stage, draft, actions) {
   const [tools, list, form] = [h("div", { class: "row" }), h("div", { class: "shapes" }), h("div", { class: "stack" })];
   const hint = h("p", { id: "hint", class: "muted" });
-  const [sketch, saving] = [new Sketch(stage, draft, update), savingCard(camera, draft, actions)];
+  const [sketch, saving] = [new Sketch(stage, draft, update), savingCards(camera, draft, actions)];
   /** @type {import("./draft.js").Item | undefined} */
   let inForm;
 
@@ -96,7 +96,7 @@ function workbench(camera, stage, draft, actions) {
   update();
   // The tools lie below the picture, so that it stays in place when they change.
   const picture = h("div", { class: "stack" }, h("div", { class: "well large" }, stage.element), tools, hint);
-  return { parts: [picture, h("div", { class: "stack" }, saving.element, card("Shapes and alerts", list, form))], sketch, saving };
+  return { parts: [picture, h("div", { class: "stack" }, ...saving.parts, card("Shapes and alerts", list, form))], sketch, saving };
 }
 
 /** @param {string} camera @param {AbortSignal} signal */

@@ -2,7 +2,7 @@
 
 import { explain, request } from "./api.js";
 import { byName, fill, h } from "./dom.js";
-import { live } from "./live.js";
+import { configChanges, live } from "./live.js";
 
 /**
  * A page that is built once the node has described its config, and again when that changes.
@@ -11,10 +11,14 @@ import { live } from "./live.js";
 export function pageWithSite(signal, build) {
   const page = h("div");
   let [shown, building] = ["", new AbortController()];
+  let loadedAt = -1;
   const load = async () => {
+    const askedAt = configChanges;
+    if (askedAt === loadedAt) return;
     try {
       /** @type {Site} */
       const site = await (await request("console", { signal })).json();
+      loadedAt = askedAt;
       // The count of encoded pictures changes all the time, and is no part of the config.
       const described = JSON.stringify({ ...site, pictures: undefined });
       if (described === shown) return;

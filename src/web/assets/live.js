@@ -6,6 +6,7 @@ import { Refusal, request } from "./api.js";
 const SAMPLES_KEPT = 91;
 const INTERVAL_MS = 2000;
 const PATIENCE_MS = 10_000;
+const LONGEST_GAP_SECONDS = (INTERVAL_MS + PATIENCE_MS) / 1000;
 
 /** @typedef {{at: number, status: Status}} Sample `at` is in seconds. */
 
@@ -13,6 +14,8 @@ const PATIENCE_MS = 10_000;
 export const samples = [];
 /** Fires `status` and `lost`. */
 export const live = new EventTarget();
+/** Rises whenever the node's config may have changed. */
+export let configChanges = 0;
 
 let [timer, isAsking] = [0, false];
 
@@ -30,8 +33,11 @@ export function onStatus(signal, show) {
 function record(status) {
   const [at, last] = [performance.now() / 1000, samples.at(-1)];
   // Rates mean nothing across a gap or a restart.
-  const broken = last && (at - last.at > (INTERVAL_MS + PATIENCE_MS) / 1000 || status.uptime_seconds < last.status.uptime_seconds);
+  const broken = last && (at - last.at > LONGEST_GAP_SECONDS || status.uptime_seconds < last.status.uptime_seconds);
   if (broken) samples.length = 0;
+  // Two starts in quick succession need not lower the uptime.
+  const mayHaveRestarted = broken || status.uptime_seconds < LONGEST_GAP_SECONDS;
+  if (mayHaveRestarted || status.reloads.count !== last?.status.reloads.count) configChanges++;
   if (samples.push({ at, status }) > SAMPLES_KEPT) samples.shift();
   live.dispatchEvent(new Event("status"));
 }

@@ -1,8 +1,8 @@
-// The editor's card that checks a draft, shows its TOML and saves it.
+// The editor's cards that check a draft, show its TOML and save it.
 
 import { Refusal, cameraPath, explain, request } from "./api.js";
 import { button, card, h, say, sentence } from "./dom.js";
-import { live } from "./live.js";
+import { configChanges, live } from "./live.js";
 
 const CHECK_DELAY_MS = 250;
 
@@ -11,7 +11,7 @@ const CHECK_DELAY_MS = 250;
  * @param {string} camera @param {import("./draft.js").Draft} draft
  * @param {{onSaved: (file: DescribedDrawing) => void, revert: () => void}} actions
  */
-export function savingCard(camera, draft, { onSaved, revert }) {
+export function savingCards(camera, draft, { onSaved, revert }) {
   const problem = h("p", { class: "notice bad", role: "alert", hidden: true });
   const warning = h("p", { class: "notice", role: "note", hidden: true });
   const outcome = h("span", { id: "outcome", class: "muted", role: "status" });
@@ -27,28 +27,37 @@ export function savingCard(camera, draft, { onSaved, revert }) {
     say(problem, "");
     say(warning, [...file.warnings, ...(file.read_only ? [file.read_only] : [])].map((text) => `${sentence(text)}.`).join("\n"));
     say(toml, file.toml || "# Nothing is drawn yet.");
-    // The operator may be switching saving on in the file at this moment.
-    if (file.read_only) checkAtNextStatus();
   }
 
-  function checkAtNextStatus() {
+  /** Checks again at the first status at which it is due. @param {() => boolean} isDue */
+  function checkWhen(isDue) {
     const own = lastRequest;
-    live.addEventListener("status", () => own === lastRequest && toml.isConnected && check(), { once: true });
+    const atStatus = () => {
+      if (own !== lastRequest || !toml.isConnected) return;
+      if (isDue()) check();
+      else checkWhen(isDue);
+    };
+    live.addEventListener("status", atStatus, { once: true });
   }
 
   /** Returns whether the TOML on show is that of the draft. */
   async function check() {
     clearTimeout(timer);
     const [asked, own] = [JSON.stringify(draft.items), ++lastRequest];
-    let [why, answer] = [draft.problem(), undefined];
+    const askedAt = configChanges;
+    let why = draft.problem();
+    /** @type {DescribedDrawing | undefined} */
+    let answer;
     try {
       if (!why) answer = await (await request(cameraPath(camera, "drawing/check"), { method: "POST", body: draft.edit().body })).json();
     } catch (error) {
       why = explain(error);
       const isInvalid = error instanceof Refusal && error.status === 422;
-      if (!isInvalid) checkAtNextStatus();
+      if (!isInvalid) checkWhen(() => true);
     }
     if (own !== lastRequest || asked !== JSON.stringify(draft.items)) return false;
+    // The operator may be switching saving on in the file at this moment.
+    if (answer?.read_only) checkWhen(() => configChanges !== askedAt);
     if (answer) show(answer);
     else {
       say(problem, why);
@@ -62,7 +71,7 @@ export function savingCard(camera, draft, { onSaved, revert }) {
     if (isSaving || !draft.changed) return;
     clearTimeout(timer);
     say(problem, draft.problem());
-    if (draft.problem()) return;
+    if (draft.problem()) return problem.scrollIntoView({ block: "nearest" });
     const edit = draft.edit();
     isSaving = true;
     lastRequest++;
@@ -78,6 +87,7 @@ export function savingCard(camera, draft, { onSaved, revert }) {
       overwriter.hidden = !(error instanceof Refusal && error.status === 409);
       say(problem, `${explain(error)}\nNothing was saved, and your work is still here.`);
       say(toml, "");
+      problem.scrollIntoView({ block: "nearest" });
     }
     isSaving = false;
   }
@@ -104,7 +114,7 @@ export function savingCard(camera, draft, { onSaved, revert }) {
     timer = setTimeout(check, CHECK_DELAY_MS);
   }
 
-  const actions = h("div", { class: "row" }, saver, button("Copy", copy, { id: "copy" }), button("Revert", revert, { id: "revert" }), outcome);
+  const actions = h("div", { class: "card row saving" }, saver, button("Copy", copy, { id: "copy" }), button("Revert", revert, { id: "revert" }), outcome);
   const report = h("div", { class: "stack report" }, problem, overwriter, warning, toml);
-  return { element: card("In the config file", actions, report), refresh, outcome };
+  return { parts: [actions, card("In the config file", report)], refresh, outcome };
 }

@@ -193,4 +193,5 @@ interface Status {
   stages: Record<string, StageStatus>;
   sinks: SinkStatus[];
   outbox: { events: number; evicted: number };
+  reloads: { count: number };
 }

@@ -1,6 +1,6 @@
 // Every camera, live.
 
-import { conditionOf, workingCameras } from "./condition.js";
+import { conditionOf } from "./condition.js";
 import { byName, cameraLink, fill, h, say } from "./dom.js";
 import { onStatus } from "./live.js";
 import { play } from "./pictures.js";
@@ -22,9 +22,8 @@ function makeTile(name, signal) {
   const parts = [h("div", { class: "well" }, stage.element), h("div", { class: "label" }, title, counts)];
   const element = h("a", { class: "tile card", href: cameraLink(name), "data-key": name }, ...parts);
   play(name, stage, LARGEST_PICTURE, signal);
-  /** @param {CameraStatus} camera */
-  const update = (camera) => {
-    const { tone, words } = conditionOf(name, camera);
+  /** @param {CameraStatus} camera @param {import("./condition.js").Condition} condition */
+  const update = (camera, { tone, words }) => {
     title.dataset.tone = tone;
     stage.explain(name, camera);
     say(counts, tone === "good" ? inWords(camera.counts) : words);
@@ -51,16 +50,17 @@ export function wallPage(signal) {
     say(nothing, shown.length ? "" : names.length ? "No camera has such a name." : "No camera is running yet.");
   }
 
-  onStatus(signal, (status) => {
-    const { cameras } = status;
+  onStatus(signal, ({ cameras }) => {
+    const tones = { good: 0, warn: 0, bad: 0 };
     names = Object.keys(cameras).sort(byName);
     for (const name of names) {
       const tile = tiles.get(name) ?? makeTile(name, signal);
       tiles.set(name, tile);
-      tile.update(cameras[name]);
+      const condition = conditionOf(name, cameras[name]);
+      tile.update(cameras[name], condition);
+      tones[condition.tone]++;
     }
-    const warnings = names.filter((name) => conditionOf(name, cameras[name]).tone === "warn").length;
-    say(summary, `${workingCameras(status).length} of ${names.length} working${warnings ? ` fully, ${warnings} with a warning` : ""}`);
+    say(summary, `${tones.good} of ${names.length} working${tones.warn ? ` fully, ${tones.warn} with a warning` : ""}`);
     arrange();
   });
   return h("div", {}, h("div", { class: "heading" }, h("h1", {}, "Cameras"), summary, search), wall, nothing);

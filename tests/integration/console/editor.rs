@@ -234,6 +234,10 @@ fn the_ground_names_and_an_alert_are_set_and_a_reversed_line_keeps_its_totals() 
     browser.choose("[name=clip]", "clip");
     browser.wait_for("pre", "[alerts.");
     browser.check_page("editor-alert");
+    let save_from_the_end =
+        "document.querySelector('#delete').scrollIntoView(); [scrollY, save.getBoundingClientRect().top]";
+    let place = browser.evaluate(save_from_the_end);
+    assert!(place[0].as_f64() > Some(200.0) && place[1].as_f64() >= Some(0.0), "Save stays in view: {place}");
     save(&mut browser);
     assert_eq!(drawing(&node)["ground"]["metres"], json!([12.0, 15.5]));
     assert_eq!(drawing(&node)["alerts"]["<b>crossed"]["faster_than"], 0.5);
