@@ -14,8 +14,8 @@ use serde::Serialize;
 use crate::analysis::Rejected;
 use crate::draw::Sheet;
 use crate::pipeline::FrameReport;
-use crate::prepare::{Region, Resampler};
-use crate::types::{BBox, Concealment, Counts, DetectionMessage, EventRecord, Frame, Name, Rect, Size};
+use crate::prepare::Region;
+use crate::types::{BBox, Concealment, Counts, DetectionMessage, EventRecord, Frame, Name};
 
 const EVENTS_KEPT: usize = 2000;
 const QUALITY: u8 = 72;
@@ -41,9 +41,9 @@ pub struct LiveView {
     frame: Frame,
     #[serde(skip)]
     concealment: Concealment,
-    /// The last picture made, which viewers of the same size share.
+    /// The last picture made, with its long side. Viewers of the same size share it.
     #[serde(skip)]
-    encoded: Mutex<Option<(Size, Arc<[u8]>)>>,
+    encoded: Mutex<Option<(u32, Arc<[u8]>)>>,
 }
 
 impl LiveView {
@@ -87,18 +87,15 @@ impl Monitor {
 
     /// The view's frame as a JPEG whose long side is at most `longest`.
     pub fn picture(&self, view: &LiveView, longest: u32) -> anyhow::Result<Arc<[u8]>> {
-        let area = Rect::whole(view.frame.size());
-        let size = Region::scaled(area, (longest as f32 / area.size().long_side() as f32).min(1.0)).size;
+        let longest = longest.min(view.frame.size().long_side());
         let mut encoded = view.encoded.lock();
-        if let Some((_, jpeg)) = encoded.as_ref().filter(|(made, _)| *made == size) {
+        if let Some((_, jpeg)) = encoded.as_ref().filter(|(made, _)| *made == longest) {
             return Ok(jpeg.clone());
         }
-        let rgb = Resampler::default().copy(&view.frame.view(), area, size)?;
-        let mut sheet = Sheet { rgb, size, area };
-        sheet.conceal(&view.concealment);
+        let sheet = Sheet::concealed(&view.frame.view(), longest, view.frame.size(), &view.concealment)?;
         let jpeg = sheet.to_jpeg(QUALITY)?;
         self.pictures.fetch_add(1, Ordering::Relaxed);
-        Ok(encoded.insert((size, jpeg.into())).1.clone())
+        Ok(encoded.insert((longest, jpeg.into())).1.clone())
     }
 
     /// How many pictures have been encoded.

@@ -8,10 +8,10 @@ use anyhow::{Context, Result, ensure};
 use crate::analysis::AlertView;
 use crate::draw::Sheet;
 use crate::ingest::{PacketLog, SourceSettings, decode_around};
-use crate::prepare::{Region, Resampler};
+use crate::prepare::Resampler;
 use crate::types::{Pixels, Rect, Size, View};
 
-const LONGEST_SIDE: f32 = 1920.0;
+const LONGEST_SIDE: u32 = 1920;
 /// A camera's two streams arrive up to this far apart.
 pub(super) const STREAM_OFFSET: Duration = Duration::from_millis(600);
 /// The object's surroundings are compared at this size.
@@ -21,11 +21,7 @@ const MOST_DIFFERENCE: f32 = 16.0;
 
 /// `shown` is the alert's frame, or a larger picture of the same.
 pub(super) fn marked_jpeg(shown: &View, alert: &AlertView, quality: u8) -> Result<Vec<u8>> {
-    let whole = Rect::whole(shown.size);
-    let size = Region::scaled(whole, (LONGEST_SIDE / shown.size.long_side() as f32).min(1.0)).size;
-    let rgb = Resampler::default().copy(shown, whole, size)?;
-    let mut sheet = Sheet { rgb, size, area: Rect::whole(alert.frame.size()) };
-    sheet.conceal(&alert.concealment);
+    let mut sheet = Sheet::concealed(shown, LONGEST_SIDE, alert.frame.size(), &alert.concealment)?;
     alert.objects.iter().for_each(|object| sheet.object(object));
     sheet.to_jpeg(quality)
 }

@@ -11,11 +11,10 @@ use crate::config::{CameraConfig, LlmSettings};
 use crate::draw::{Sheet, track_colour};
 use crate::ingest::Stop;
 use crate::pipeline::Withdraw;
-use crate::prepare::{Region, Resampler};
-use crate::types::{Event, EventKind, EventRecord, Pixels, Rect};
+use crate::types::{Event, EventKind, EventRecord, Pixels};
 
 /// Models shrink anything larger, and charge by the pixel.
-const LONGEST_SIDE: f32 = 1280.0;
+const LONGEST_SIDE: u32 = 1280;
 const QUALITY: u8 = 85;
 
 pub struct AlertQuestions {
@@ -58,12 +57,7 @@ pub fn mark_unverified(alert: &mut EventRecord, why: &str) {
 
 /// Its objects have boxes but no captions, which would put the answer in the model's mouth.
 pub(super) fn question_picture(view: &AlertView, shown: &Arc<dyn Pixels>) -> Result<Vec<u8>> {
-    let shown = shown.view();
-    let whole = Rect::whole(shown.size);
-    let size = Region::scaled(whole, (LONGEST_SIDE / shown.size.long_side() as f32).min(1.0)).size;
-    let rgb = Resampler::default().copy(&shown, whole, size)?;
-    let mut sheet = Sheet { rgb, size, area: Rect::whole(view.frame.size()) };
-    sheet.conceal(&view.concealment);
+    let mut sheet = Sheet::concealed(&shown.view(), LONGEST_SIDE, view.frame.size(), &view.concealment)?;
     view.objects.iter().for_each(|object| sheet.outline(object.bbox, track_colour(object.track)));
     sheet.to_jpeg(QUALITY)
 }

@@ -114,19 +114,23 @@ impl Gallery {
     /// that track, only one of them can be right.
     fn undo_rivalled_joins(&mut self, own: usize, seen: &Sighted) -> Vec<(u64, u64)> {
         let rival = &self.profiles[own];
+        // One view is too little to go by.
+        if rival.views <= 1 {
+            return Vec::new();
+        }
         let is_rivalled = |&holder: &usize| {
             let (earlier, holder) = (&self.profiles[..holder], &self.profiles[holder]);
             if !(holder.is_joined() && holder.key.0 == rival.key.0 && seen.companions.contains(&(holder.key.1, true))) {
                 return false;
             }
             let likeness = |track: &TrackProfile| {
+                let centred = self.centred(track);
                 let owners = earlier.iter().filter(|other| other.identity == holder.identity);
-                owners.map(|owner| self.likeness(&self.centred(track), owner)).fold(f32::MIN, f32::max)
+                owners.map(|owner| self.likeness(&centred, owner)).fold(f32::MIN, f32::max)
             };
             likeness(rival) > RIVAL_LIKENESS.max(likeness(holder) + RIVAL_LEAD)
         };
-        // One view is too little to go by.
-        let rivalled: Vec<usize> = (0..self.profiles.len()).filter(|_| rival.views > 1).filter(is_rivalled).collect();
+        let rivalled: Vec<usize> = (0..self.profiles.len()).filter(is_rivalled).collect();
         let mut undone = Vec::new();
         for holder in rivalled {
             let holder = &mut self.profiles[holder];
