@@ -35,9 +35,9 @@ impl EvidenceKind {
 
     pub fn why_absent(self) -> &'static str {
         match self {
-            Self::Picture => "it is not stored: the quota was full, or it was deleted to make room for newer ones",
+            Self::Picture => "it is not stored: there was no room, or it was deleted to make room for newer ones",
             Self::Clip => {
-                "it is not stored: it is unfinished, the quota was full, or it was deleted to make room for newer ones"
+                "it is not stored: it is unfinished, there was no room, or it was deleted to make room for newer ones"
             }
         }
     }
