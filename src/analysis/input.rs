@@ -88,9 +88,20 @@ pub enum Purpose {
 /// What routing has decided for a camera.
 pub struct Placement {
     pub model: Option<Arc<ModelTraits>>,
+    pub allowance: Allowance,
+}
+
+/// How much of its tier a camera may use.
+#[derive(Clone, Copy)]
+pub struct Allowance {
     /// The share of sampled frames to let in.
     pub admitted: f64,
+    pub shrinks_regions: bool,
     pub tier_load: f64,
+}
+
+impl Allowance {
+    pub const UNLIMITED: Self = Self { admitted: 1.0, shrinks_regions: false, tier_load: 0.0 };
 }
 
 /// The source has stopped.

@@ -40,7 +40,7 @@ pub struct CameraStatus {
     /// The mode in effect: `frame` in place of `regions` while the gate examines whole frames.
     pub gate: Mode,
     pub gate_audit: GateStatus,
-    /// Its regions are shown smaller and its scans are rarer, because its tier is nearly full.
+    /// Its regions are shown smaller and its scans are rarer, because its tier was full and has no room for the usual ones yet.
     pub thrifty: bool,
     /// Frames arrive, but the picture has been stuck for `frozen_after`.
     pub frozen: bool,

@@ -14,7 +14,7 @@ use super::{CameraStatus, Context, Effect, FrameResult, Input, ModelTraits, Plac
 use crate::config::CameraConfig;
 use crate::infer::task::Query;
 use crate::prepare::{Gate, Mode, WholeFrames};
-use crate::schedule::{Blindness, CameraId, DropReason, Sleep, Throttle, Workload, should_shrink};
+use crate::schedule::{Blindness, CameraId, DropReason, Sleep, Throttle, Workload};
 use crate::types::{Name, Utc, View};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -95,7 +95,7 @@ impl Analysis {
             Input::LastAlerts(times) => self.results.alerts.resume(times),
             Input::RecordedAt(start) => self.recorded_at = Some(start),
             Input::Place(placement) => {
-                self.place(placement, context.now);
+                self.place(placement);
                 // This comes regularly, also while no frames do.
                 if self.pacing == Pacing::Live && self.connected == Some(false) {
                     self.results.reset_totals(context.utc, effects);
@@ -217,7 +217,7 @@ impl Analysis {
         }
     }
 
-    fn place(&mut self, Placement { model, admitted, tier_load }: Placement, now: Instant) {
+    fn place(&mut self, Placement { model, allowance }: Placement) {
         if model.as_ref().map(|model| model.id) != self.serving.as_ref().map(|serving| serving.model.id) {
             let mode = self.mode;
             if model.as_ref().zip(self.serving.as_ref()).is_none_or(|(new, old)| new.name != old.model.name) {
@@ -228,10 +228,9 @@ impl Analysis {
                 self.gate.reconfigure(self.config.gate_settings(self.mode));
             }
         }
-        self.throttle.admitted = admitted;
-        self.tier_load = tier_load;
-        let shrinks = should_shrink(self.status.thrifty, tier_load, self.activity.node_is_short(now));
-        self.status.thrifty = self.mode == Mode::Regions && shrinks;
+        self.throttle.admitted = allowance.admitted;
+        self.tier_load = allowance.tier_load;
+        self.status.thrifty = self.mode == Mode::Regions && allowance.shrinks_regions;
         self.gate.set_thrifty(self.status.thrifty);
     }
 

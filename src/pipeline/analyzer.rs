@@ -12,7 +12,7 @@ use super::identities::Identities;
 use super::pool::FinishingPool;
 use super::tier_list::{as_listed, has_accelerator};
 use super::{Camera, CameraListener, Output, Route};
-use crate::analysis::{Input, Outage, Pacing};
+use crate::analysis::{Allowance, Input, Outage, Pacing};
 use crate::config::{CameraConfig, Config, Sleep, TierConfig};
 use crate::infer::Info;
 use crate::ingest::{Player, Source, Stop};
@@ -55,7 +55,7 @@ impl LosslessRun {
         let commons = CameraCommons { output, pool, last_track: Arc::default(), identities, pacing: Pacing::Lossless };
         let camera = Camera::new(name, config, &commons);
         camera.configure(config, None, self.deployment.stages_of(config));
-        camera.place(Some(self.route(config)?.clone()), 1.0, 0.0);
+        camera.place(Some(self.route(config)?.clone()), Allowance::UNLIMITED);
         Ok(camera)
     }
 

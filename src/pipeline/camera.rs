@@ -16,7 +16,7 @@ use super::outlet::Outlet;
 use super::pool::FinishingPool;
 use super::recording::CameraRecording;
 use super::{Output, Route};
-use crate::analysis::{Analysis, CameraStatus, Effect, Input, Outage, Pacing, Placement};
+use crate::analysis::{Allowance, Analysis, CameraStatus, Effect, Input, Outage, Pacing, Placement};
 use crate::config::CameraConfig;
 use crate::schedule::{CameraId, LaneKey, LaneNeeds, Role};
 use crate::telemetry::Histogram;
@@ -167,12 +167,12 @@ impl Camera {
         self.step(state, Input::Stages(traits));
     }
 
-    /// `admitted` is the share of sampled frames to let in. Returns the route that it had.
-    pub(super) fn place(self: &Arc<Self>, route: Option<Route>, admitted: f64, tier_load: f64) -> Option<Route> {
+    /// Returns the route that it had.
+    pub(super) fn place(self: &Arc<Self>, route: Option<Route>, allowance: Allowance) -> Option<Route> {
         let model = route.as_ref().map(|route| route.model.traits.clone());
         let mut state = self.state.lock();
         let left = state.set_route(Role::Detector, route);
-        self.step(state, Input::Place(Placement { model, admitted, tier_load }));
+        self.step(state, Input::Place(Placement { model, allowance }));
         self.apply_effects_later();
         left
     }

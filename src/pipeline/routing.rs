@@ -7,9 +7,9 @@ use std::time::Instant;
 use super::deployment::Deployment;
 use super::open_tier::OpenTier;
 use super::{Camera, MoveCount, Route};
-use crate::analysis::Input;
+use crate::analysis::{Allowance, Input};
 use crate::resources::{CpuClock, allowed_cores};
-use crate::schedule::{CpuShortage, MoveReason, Router, TierOffer};
+use crate::schedule::{CameraLoad, CpuShortage, MoveReason, Router, Shrinking, TierOffer};
 use crate::telemetry::Repeats;
 use crate::types::Name;
 
@@ -27,6 +27,7 @@ struct MoveKind {
 pub(super) struct Routing {
     router: Router,
     cpu: CpuShortage,
+    shrinking: Shrinking,
     /// The tiers that the router's positions stand for.
     tiers: Vec<String>,
     moves: BTreeMap<MoveKind, u64>,
@@ -87,11 +88,21 @@ impl Routing {
         let mut log = RoutingLog::default();
         let cpu_is_short = self.cpu.observe(CpuClock::Process.used(), allowed_cores(), now);
         let assignments = self.router.route(&demands, self.tiers.len(), now);
-        for ((camera, choices, first), assignment) in routed.into_iter().zip(assignments) {
+        let mut loads = Vec::new();
+        for (demand, assignment) in demands.iter().zip(&assignments) {
+            let tier_load = assignment.tier.map_or(0.0, |tier| self.router.load(tier));
+            loads.push(CameraLoad { camera: demand.lane.camera, priority: demand.priority, tier_load });
+        }
+        self.shrinking.update(&loads, cpu_is_short, now);
+        for (((camera, choices, first), assignment), load) in routed.into_iter().zip(assignments).zip(loads) {
             let route = assignment.tier.and_then(|tier| choices.routes[tier].as_ref()).unwrap_or(first);
-            let load = assignment.tier.map_or(0.0, |tier| self.router.load(tier));
+            let allowance = Allowance {
+                admitted: assignment.admitted,
+                shrinks_regions: self.shrinking.applies_to(camera.id),
+                tier_load: load.tier_load,
+            };
             // Jobs that wait on a failed tier hold up the frames behind them.
-            if let Some(left) = camera.place(Some(route.clone()), assignment.admitted, load)
+            if let Some(left) = camera.place(Some(route.clone()), allowance)
                 && left.tier.model_trouble(left.model.id()).is_some()
             {
                 left.tier.forget(camera.id);

@@ -25,6 +25,6 @@ pub use order::Order;
 pub use pack::{Arrangement, Packer, Shapes};
 pub use ring::{DroppedJob, Next, Rings};
 pub use route::{Assignment, Demand, Move, MoveReason, Router};
-pub use shrink::should_shrink;
+pub use shrink::{CameraLoad, Shrinking};
 pub use sleep::{CpuShortage, Quiet, SHORTAGE_MEMORY, Sleep};
 pub use throttle::Throttle;

@@ -6,7 +6,7 @@ use proptest::prelude::*;
 use serde_json::json;
 
 use super::rig::{Rig, config, model, person};
-use crate::analysis::{Input, Outage, Placement};
+use crate::analysis::{Allowance, Input, Outage, Placement};
 use crate::schedule::DropReason;
 use crate::types::{EndReason, EventKind, Size};
 
@@ -83,7 +83,9 @@ fn play(actions: Vec<Action>) -> (Rig, u64) {
             Action::Reload(variant) => rig.step(Input::Configure(&config(settings(variant)))),
             Action::Place { model: id, admitted } => {
                 let model = (id < 7).then(|| model(id, id % 2 == 0));
-                rig.step(Input::Place(Placement { model, admitted, tier_load: 1.0 / admitted - 0.5 }));
+                let allowance =
+                    Allowance { admitted, shrinks_regions: admitted < 1.0, tier_load: 1.0 / admitted - 0.5 };
+                rig.step(Input::Place(Placement { model, allowance }));
             }
             Action::Shadow(id) => rig.step(Input::Shadow(id.map(|id| model(id, false)))),
             Action::Resize => rig.size = Size::new(if rig.size.width == 320 { 352 } else { 320 }, 240),

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::rig::{Rig, config, model, person};
-use crate::analysis::{Input, Placement, Purpose};
+use crate::analysis::{Allowance, Input, Placement, Purpose};
 use crate::infer::task::{Classes, Query};
 use crate::prepare::Mode;
 use crate::schedule::DropReason;
@@ -68,7 +68,8 @@ fn the_motion_of_dropped_frames_is_kept_only_where_regions_will_use_it() {
 fn a_model_that_cannot_be_packed_turns_regions_into_frame_for_every_purpose() {
     let mut rig = Rig::new(&config(json!({"gate": "regions"})), true);
     for (id, packable, mode) in [(1, false, Mode::Frame), (2, true, Mode::Regions)] {
-        rig.step(Input::Place(Placement { model: Some(model(id, packable)), admitted: 1.0, tier_load: 1.0 }));
+        let allowance = Allowance { shrinks_regions: true, ..Allowance::UNLIMITED };
+        rig.step(Input::Place(Placement { model: Some(model(id, packable)), allowance }));
         rig.play(8, |frame| vec![person(90.0 + 5.0 * frame as f32)]);
         rig.send(&[person(130.0)]);
         let (status, work) = (rig.analysis.status(), &rig.open[0].work);

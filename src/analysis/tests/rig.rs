@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use crate::analysis::{
-    AlertView, Analysis, Context, Effect, Input, ModelTraits, Occurrence, Pacing, Placement, Purpose, Work,
+    AlertView, Allowance, Analysis, Context, Effect, Input, ModelTraits, Occurrence, Pacing, Placement, Purpose, Work,
 };
 use crate::config::CameraConfig;
 use crate::infer::task::Findings;
@@ -143,7 +143,7 @@ impl Rig {
             people: Vec::new(),
             drawing: None,
         };
-        rig.step(Input::Place(Placement { model: Some(model(0, packable)), admitted: 1.0, tier_load: 0.0 }));
+        rig.step(Input::Place(Placement { model: Some(model(0, packable)), allowance: Allowance::UNLIMITED }));
         rig
     }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::rig::{Rig, config, model, person};
-use crate::analysis::{Input, ModelTraits, Placement, StageTraits};
+use crate::analysis::{Allowance, Input, ModelTraits, Placement, StageTraits};
 use crate::infer::task::{Findings, Query};
 use crate::model::ModelTask;
 use crate::prepare::Canvas;
@@ -141,7 +141,8 @@ fn a_crossing_waits_for_its_attribute() {
 fn a_stage_that_fails_or_is_shed_costs_no_frame_and_no_alert() {
     for tier_load in [0.0, 1.2] {
         let mut rig = rig(ModelTask::Classify, no_helmet());
-        rig.step(Input::Place(Placement { model: Some(model(0, true)), admitted: 1.0, tier_load }));
+        let allowance = Allowance { tier_load, ..Allowance::UNLIMITED };
+        rig.step(Input::Place(Placement { model: Some(model(0, true)), allowance }));
         let asked = play(&mut rig, 40, pacing, |_, _| None);
         let counts = rig.analysis.status().stages["helmet"];
         assert_eq!(
