@@ -1,8 +1,7 @@
 //! Blacks out and blurs parts of a picture.
 
 use super::sheet::Sheet;
-use crate::prepare::{Region, Resampler};
-use crate::types::{BBox, Concealment, Point, Polygon, Rect, Size, View};
+use crate::types::{BBox, Concealment, Point, Polygon, Rect};
 
 /// An object becomes this many blocks of one colour along its longer side, however large it is.
 const BLOCKS_AN_OBJECT: f32 = 8.0;
@@ -10,16 +9,6 @@ const BLOCKS_AN_OBJECT: f32 = 8.0;
 const BLOCKS_A_PICTURE: f32 = 24.0;
 
 impl Sheet {
-    /// All of `shown`, with a long side of at most `longest`. It shows a frame of the size `frame`, in whose pixels the
-    /// concealment is given.
-    pub fn concealed(shown: &View, longest: u32, frame: Size, concealment: &Concealment) -> anyhow::Result<Self> {
-        let whole = Rect::whole(shown.size);
-        let size = Region::scaled(whole, (longest as f32 / shown.size.long_side() as f32).min(1.0)).size;
-        let mut sheet = Self { rgb: Resampler::default().copy(shown, whole, size)?, size, area: Rect::whole(frame) };
-        sheet.conceal(concealment);
-        Ok(sheet)
-    }
-
     /// Call it before anything is drawn.
     pub fn conceal(&mut self, concealment: &Concealment) {
         // Masks come first, so that no colour from under them gets into a block.

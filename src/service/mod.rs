@@ -2,6 +2,7 @@
 
 mod announcer;
 mod archiver;
+mod concealed;
 mod daemon;
 mod evidence;
 mod lifecycle;

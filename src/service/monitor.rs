@@ -11,8 +11,8 @@ use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use super::concealed::concealed_sheet;
 use crate::analysis::Rejected;
-use crate::draw::Sheet;
 use crate::pipeline::FrameReport;
 use crate::prepare::Region;
 use crate::types::{BBox, Concealment, Counts, DetectionMessage, EventRecord, Frame, Name};
@@ -92,7 +92,7 @@ impl Monitor {
         if let Some((_, jpeg)) = encoded.as_ref().filter(|(made, _)| *made == longest) {
             return Ok(jpeg.clone());
         }
-        let sheet = Sheet::concealed(&view.frame.view(), longest, view.frame.size(), &view.concealment)?;
+        let sheet = concealed_sheet(&view.frame.view(), longest, view.frame.size(), &view.concealment)?;
         let jpeg = sheet.to_jpeg(QUALITY)?;
         self.pictures.fetch_add(1, Ordering::Relaxed);
         Ok(encoded.insert((longest, jpeg.into())).1.clone())

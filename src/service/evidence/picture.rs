@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 
 use crate::analysis::AlertView;
-use crate::draw::Sheet;
 use crate::ingest::{PacketLog, SourceSettings, decode_around};
 use crate::prepare::Resampler;
+use crate::service::concealed::concealed_sheet;
 use crate::types::{Pixels, Rect, Size, View};
 
 const LONGEST_SIDE: u32 = 1920;
@@ -21,7 +21,7 @@ const MOST_DIFFERENCE: f32 = 16.0;
 
 /// `shown` is the alert's frame, or a larger picture of the same.
 pub(super) fn marked_jpeg(shown: &View, alert: &AlertView, quality: u8) -> Result<Vec<u8>> {
-    let mut sheet = Sheet::concealed(shown, LONGEST_SIDE, alert.frame.size(), &alert.concealment)?;
+    let mut sheet = concealed_sheet(shown, LONGEST_SIDE, alert.frame.size(), &alert.concealment)?;
     alert.objects.iter().for_each(|object| sheet.object(object));
     sheet.to_jpeg(quality)
 }

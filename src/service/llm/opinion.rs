@@ -8,9 +8,10 @@ use super::client::chat;
 use super::verdict::verdict;
 use crate::analysis::AlertView;
 use crate::config::{CameraConfig, LlmSettings};
-use crate::draw::{Sheet, track_colour};
+use crate::draw::track_colour;
 use crate::ingest::Stop;
 use crate::pipeline::Withdraw;
+use crate::service::concealed::concealed_sheet;
 use crate::types::{Event, EventKind, EventRecord, Pixels};
 
 /// Models shrink anything larger, and charge by the pixel.
@@ -57,7 +58,7 @@ pub fn mark_unverified(alert: &mut EventRecord, why: &str) {
 
 /// Its objects have boxes but no captions, which would put the answer in the model's mouth.
 pub(super) fn question_picture(view: &AlertView, shown: &Arc<dyn Pixels>) -> Result<Vec<u8>> {
-    let mut sheet = Sheet::concealed(&shown.view(), LONGEST_SIDE, view.frame.size(), &view.concealment)?;
+    let mut sheet = concealed_sheet(&shown.view(), LONGEST_SIDE, view.frame.size(), &view.concealment)?;
     view.objects.iter().for_each(|object| sheet.outline(object.bbox, track_colour(object.track)));
     sheet.to_jpeg(QUALITY)
 }

@@ -13,7 +13,8 @@ use anyhow::{Context, Result, bail};
 use crate::cli::output::print;
 use crate::config::ConfigError;
 use crate::draw::Sheet;
-use crate::types::{Concealment, Frame, Polygon, Span};
+use crate::prepare::Resampler;
+use crate::types::{Concealment, Frame, Polygon, Rect, Span};
 use report::{Found, Limits, ProbeReport};
 
 #[derive(clap::Args)]
@@ -75,9 +76,9 @@ pub fn run(args: ProbeArgs) -> Result<()> {
 }
 
 fn save(frame: &Frame, masks: &[Polygon], path: &Path) -> Result<()> {
-    let size = frame.size();
-    let concealment = Concealment { picture: size, blacked_out: masks.to_vec(), ..Concealment::default() };
-    let sheet = Sheet::concealed(&frame.view(), size.long_side(), size, &concealment)?;
+    let (size, area) = (frame.size(), Rect::whole(frame.size()));
+    let mut sheet = Sheet { rgb: Resampler::default().copy(&frame.view(), area, size)?, size, area };
+    sheet.conceal(&Concealment { picture: size, blacked_out: masks.to_vec(), ..Concealment::default() });
     std::fs::write(path, sheet.to_jpeg(90)?)?;
     tracing::info!("saved {}", path.display());
     Ok(())
