@@ -18,9 +18,12 @@ pub fn percent(share: f64) -> String {
 pub fn columns(headings: &str, rows: impl Iterator<Item = Vec<String>>) -> String {
     let headings: Vec<_> = headings.split('|').map(String::from).collect();
     let lines: Vec<_> = std::iter::once(headings.clone()).chain(rows).collect();
+    let widest = |column: usize| lines.iter().map(|line| line[column].chars().count()).max().unwrap_or(0);
+    let widths: Vec<_> = (0..headings.len()).map(widest).collect();
     let cell = |(column, text): (usize, &String)| {
-        let width = lines.iter().map(|line| line[column].chars().count()).max().unwrap_or(0);
-        if headings[column].ends_with(' ') { format!("{text:<width$}") } else { format!("{text:>width$}") }
+        // A width in a format string panics above 65,535.
+        let padding = " ".repeat(widths[column] - text.chars().count());
+        if headings[column].ends_with(' ') { format!("{text}{padding}") } else { format!("{padding}{text}") }
     };
     let line = |line: &Vec<_>| line.iter().enumerate().map(cell).collect::<Vec<_>>().join("  ").trim_end().to_owned();
     lines.iter().map(line).collect::<Vec<_>>().join("\n")

@@ -9,14 +9,14 @@ use super::state::{Refusal, Web};
 use crate::store::{AnswerFormat, Answers, BadQuery, CountQuery, EventQuery};
 
 pub(super) async fn events(State(web): State<Web>, Query(query): Query<EventQuery>) -> Result<Response, Refusal> {
-    web.run_blocking(move |service| respond(service.events(&query), query.selection.format)).await
+    web.run_query(move |service| respond(service.events(&query), query.selection.format)).await
 }
 
 pub(super) async fn counts(State(web): State<Web>, Query(query): Query<CountQuery>) -> Result<Response, Refusal> {
     if web.service.config().history.is_none() {
         return Err(Refusal::new(StatusCode::NOT_FOUND, "crossings are not kept; add a [history] table to the config"));
     }
-    web.run_blocking(move |service| respond(service.counts(&query), query.selection.format)).await
+    web.run_query(move |service| respond(service.counts(&query), query.selection.format)).await
 }
 
 fn respond(answers: anyhow::Result<Answers>, format: Option<AnswerFormat>) -> Result<Response, Refusal> {

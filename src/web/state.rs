@@ -23,24 +23,25 @@ pub(super) struct Web {
     pub streams: Arc<Semaphore>,
     /// The API's description, as JSON.
     pub openapi: Bytes,
-    waiting: Arc<Semaphore>,
+    /// For pictures and other short work.
+    short_work: Arc<WorkQueue>,
+    /// A query of the history can take seconds, so nothing else waits with these.
+    queries: Arc<WorkQueue>,
+}
+
+/// Runs work off the sinks' thread and one at a time, so that no number of clients takes more than a core.
+struct WorkQueue {
+    service: Arc<Service>,
+    waiting: Semaphore,
     turn: Arc<Semaphore>,
 }
 
-impl FromRef<Web> for Arc<Service> {
-    fn from_ref(web: &Web) -> Self {
-        web.service.clone()
-    }
-}
-
-impl Web {
-    pub fn new(service: Arc<Service>, port: u16, openapi: String) -> Self {
-        let [streams, waiting, turn] = [MOST_STREAMS, MOST_WAITING, 1].map(|places| Arc::new(Semaphore::new(places)));
-        Self { service, logins: Arc::new(Logins::new(port)), streams, openapi: openapi.into(), waiting, turn }
+impl WorkQueue {
+    fn new(service: Arc<Service>) -> Arc<Self> {
+        Arc::new(Self { service, waiting: Semaphore::new(MOST_WAITING), turn: Arc::new(Semaphore::new(1)) })
     }
 
-    /// Runs `work` off the sinks' thread and one at a time, so that no number of viewers takes more than a core.
-    pub async fn run_blocking<T: Send + 'static>(
+    async fn run<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Service) -> Result<T, Refusal> + Send + 'static,
     ) -> Result<T, Refusal> {
@@ -53,6 +54,39 @@ impl Web {
             work(&service)
         });
         done.await.map_err(Refusal::internal)?
+    }
+}
+
+impl FromRef<Web> for Arc<Service> {
+    fn from_ref(web: &Web) -> Self {
+        web.service.clone()
+    }
+}
+
+impl Web {
+    pub fn new(service: Arc<Service>, port: u16, openapi: String) -> Self {
+        Self {
+            logins: Arc::new(Logins::new(port)),
+            streams: Arc::new(Semaphore::new(MOST_STREAMS)),
+            openapi: openapi.into(),
+            short_work: WorkQueue::new(service.clone()),
+            queries: WorkQueue::new(service.clone()),
+            service,
+        }
+    }
+
+    pub async fn run_blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Service) -> Result<T, Refusal> + Send + 'static,
+    ) -> Result<T, Refusal> {
+        self.short_work.run(work).await
+    }
+
+    pub async fn run_query<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Service) -> Result<T, Refusal> + Send + 'static,
+    ) -> Result<T, Refusal> {
+        self.queries.run(work).await
     }
 
     /// The shapes that the camera runs with now.

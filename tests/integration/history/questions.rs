@@ -1,12 +1,17 @@
 //! Filters, pages, counts and CSV.
 
-use std::time::Duration;
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::time::{Duration, SystemTime};
 
 use serde_json::{Value, json};
 use watchpost::store::HistoryWriter;
 use watchpost::types::Utc;
 
 use super::{ask, crossing, store, time};
+use crate::reload::{camera, three_people, wait_for_frames};
+use crate::support::eventually;
+use crate::support::process::Node;
 
 #[test]
 fn pages_of_a_filter_hold_each_event_once_newest_first() {
@@ -72,4 +77,46 @@ fn names_stay_text_in_sql_paths_and_spreadsheets() {
         let csv = ask(folder.path(), question).stdout;
         assert!(csv.contains("\"'=1+1'; DROP TABLE events;--,\"\"../%\""), "{csv}");
     }
+}
+
+#[test]
+fn pictures_do_not_wait_for_large_tables() {
+    const TABLE: &str = "/api/events?camera=gate&limit=10000&format=table";
+    let (folder, now) = (tempfile::tempdir().unwrap(), SystemTime::now());
+    let event = |age| crossing(Utc(now - Duration::from_secs(age)), json!({"track": age}));
+    let config = format!("[history]\n{}", camera("yard", &three_people(folder.path())));
+    let node = Node::start_on_state(&config, |state| {
+        store(&mut HistoryWriter::open(state).unwrap(), &(1..=10_000).map(event).collect::<Vec<_>>(), 0);
+    });
+    wait_for_frames(&node, "yard");
+
+    // More than may wait, so that a refusal shows when the queue is full.
+    let ask_for_table = |_| {
+        let mut query = TcpStream::connect(("127.0.0.1", node.port)).unwrap();
+        write!(query, "GET {TABLE} HTTP/1.0\r\n\r\n").unwrap();
+        query.set_nonblocking(true).unwrap();
+        query
+    };
+    let mut unanswered: Vec<_> = (0..160).map(ask_for_table).collect();
+    let mut status_line = [0; 12];
+    eventually("a query to be refused", || {
+        let mut is_refused = false;
+        unanswered.retain_mut(|query| {
+            let is_answered = query.read(&mut status_line).is_ok();
+            is_refused |= is_answered && status_line.ends_with(b"503");
+            !is_answered
+        });
+        is_refused
+    });
+    for picture in ["frame.jpg", "view"] {
+        assert_eq!(node.get(&format!("/api/cameras/yard/{picture}")).unwrap().0, 200);
+    }
+    assert!(unanswered.iter().any(|query| query.peek(&mut status_line).is_err()), "the pictures came last");
+    drop(unanswered);
+
+    let mut table = String::new();
+    eventually("room in the queue", || node.get(TABLE).inspect(|(_, text)| table.clone_from(text)).unwrap().0 == 200);
+    let column_of_line = |row: &str| row.find("door");
+    assert_eq!(table.lines().count(), 10_001);
+    assert!(table.lines().skip(1).all(|row| column_of_line(row) == table.find(" line ").map(|space| space + 1)));
 }
