@@ -159,8 +159,7 @@ impl Sink {
     pub fn status(&self) -> SinkStatus {
         self.link.detections.drop_stale();
         let (backlog, evicted) = self.outbox.backlog_and_evicted(&self.identity.recipient.key);
-        let status = self.link.health.status();
-        SinkStatus { backlog, dropped: status.dropped + evicted, ..status }
+        self.link.health.status_with(backlog, evicted)
     }
 
     /// Makes a waiting sink try now. The result tells when it has sent everything, or has failed again.

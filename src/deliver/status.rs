@@ -9,6 +9,13 @@ pub struct DeliveryStatus {
     pub outbox: OutboxStatus,
 }
 
+impl DeliveryStatus {
+    pub fn troubles(&self) -> impl Iterator<Item = String> {
+        let of_sink = |sink: &SinkStatus| Some(format!("{}: {}", sink.name, sink.degraded.as_ref()?));
+        self.outbox.degraded.clone().into_iter().chain(self.sinks.iter().filter_map(of_sink))
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum SinkKind {
@@ -35,6 +42,8 @@ pub struct SinkStatus {
     pub rejected: u64,
     /// Kept after the sink recovers.
     pub last_error: Option<String>,
+    /// Why it loses messages, or has long been unable to deliver them.
+    pub degraded: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, JsonSchema)]

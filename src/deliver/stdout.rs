@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use crossbeam_channel::Sender;
 use parking_lot::Mutex;
 
-use super::health::Health;
+use super::health::{Health, SentKind};
 use super::{SinkKind, SinkStatus};
 use crate::telemetry::Repeats;
 
@@ -27,14 +27,19 @@ impl Stdout {
         let unwritten = Arc::new(AtomicU64::new(0));
         let stdout = Self { lines, unwritten: unwritten.clone(), health: health.clone(), overflow: Mutex::default() };
         let write = move || {
-            for line in queue {
+            for line in &queue {
                 match output.write_all(line.as_bytes()).and_then(|()| output.flush()) {
                     Ok(()) => {
                         health.connected();
                         health.delivered();
+                        if queue.is_empty() {
+                            health.takes(SentKind::Events);
+                        }
                     }
                     Err(error) => {
-                        health.failed(format!("cannot write ({error}); lines are dropped"));
+                        let why = format!("cannot write ({error}); lines are dropped");
+                        health.refuses(SentKind::Events, why.clone());
+                        health.failed(why);
                         health.dropped(1);
                     }
                 }
@@ -50,7 +55,9 @@ impl Stdout {
         if self.lines.try_send(format!("{json}\n")).is_err() {
             self.unwritten.fetch_sub(1, SeqCst);
             self.health.dropped(1);
-            self.overflow.lock().warn(format!("stdout: its reader is {CAPACITY} lines behind; a line was dropped"));
+            let why = format!("its reader is {CAPACITY} lines behind; a line was dropped");
+            self.overflow.lock().warn(format!("stdout: {why}"));
+            self.health.refuses(SentKind::Events, why);
         }
     }
 
@@ -75,7 +82,7 @@ mod tests {
         let (reader, writer) = std::io::pipe().unwrap();
         let stdout = Stdout::start(writer).unwrap();
         (0..20_000).for_each(|number| stdout.print(&format!("{number:0200}")));
-        assert!(stdout.status().dropped > 0);
+        assert!(stdout.status().dropped > 0 && stdout.status().degraded.is_some());
 
         assert_eq!(BufReader::new(reader).lines().next().unwrap().unwrap(), "0".repeat(200));
         assert!(crate::deliver::wait::wait_until(Instant::now() + Duration::from_secs(60), || stdout.is_idle()));

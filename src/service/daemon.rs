@@ -94,7 +94,7 @@ impl Service {
         status.shard = config.shard;
         status.uptime_seconds = self.started.elapsed().as_secs();
         status.delivery = self.output.delivery.status();
-        status.degraded.extend(status.delivery.outbox.degraded.clone());
+        status.degraded.extend(status.delivery.troubles());
         status.degraded.extend(self.output.state.trouble());
         status.degraded.extend(self.output.track_ids.trouble());
         status.history = self.output.archiver.status();

@@ -17,6 +17,7 @@ use crossbeam_channel::Sender;
 pub use check::check;
 pub use retained::{Key, OFFLINE, ONLINE, Retained};
 
+use super::health::SOUND_CONNECTION;
 use super::link::Link;
 use super::outbox::Feed;
 use super::tls::Tls;
@@ -31,8 +32,6 @@ use size_limit::SizeLimit;
 use status_conflicts::StatusConflicts;
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
-/// A connection that lasted this long was sound, so the pauses start short again.
-const SOUND: Duration = Duration::from_secs(5);
 
 pub struct Mqtt {
     endpoint: Endpoint,
@@ -82,7 +81,7 @@ impl Mqtt {
                         was_acknowledged: &mut was_acknowledged,
                     };
                     let Err(error) = session.run().await else { return };
-                    if began.elapsed() >= SOUND {
+                    if began.elapsed() >= SOUND_CONNECTION {
                         backoff.reset();
                         format!("connection lost: {error}")
                     } else {

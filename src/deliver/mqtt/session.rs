@@ -10,6 +10,7 @@ use super::retained::{Key, LARGE, OFFLINE, ONLINE, Payload, Retained};
 use super::size_limit::SizeLimit;
 use super::status_conflicts::StatusConflicts;
 use crate::deliver::detection_queue::QueuedMessage;
+use crate::deliver::health::SentKind;
 use crate::deliver::home_assistant::{BIRTH_TOPIC, device_id};
 use crate::deliver::link::Link;
 use crate::deliver::outbox::Position;
@@ -174,10 +175,10 @@ impl MqttSession<'_> {
                     self.link.health.delivered();
                     self.rows.feed.done(position);
                 }
-                Receipt::AlertPicture(size) => self.size_limit.passed(size),
+                Receipt::AlertPicture(size) => self.passed(size),
                 Receipt::Detections => self.link.health.delivered(),
                 Receipt::Retained { key, payload } => {
-                    self.size_limit.passed(payload.len());
+                    self.passed(payload.len());
                     self.retained.acknowledged(&key, &payload);
                 }
                 Receipt::Status => *self.was_acknowledged = true,
@@ -191,6 +192,13 @@ impl MqttSession<'_> {
                     self.warnings.warn(warning);
                 }
             }
+        }
+    }
+
+    fn passed(&mut self, size: usize) {
+        self.size_limit.passed(size);
+        if self.size_limit.allows(usize::MAX, Instant::now()) {
+            self.link.health.takes(SentKind::Pictures);
         }
     }
 
@@ -240,15 +248,15 @@ impl MqttSession<'_> {
     fn allows_size(&self, topic: &str, size: usize) -> bool {
         let is_allowed = self.size_limit.allows(size, Instant::now());
         if !is_allowed {
-            let fix = "raise its packet size limit";
-            self.link.health.rejected(format!("{topic} is left out: the broker hangs up on {size} bytes; {fix}"));
+            let why = format!("{topic} is left out: the broker hangs up on {size} bytes; raise its packet size limit");
+            self.link.health.rejected(SentKind::Pictures, why);
         }
         is_allowed
     }
 
     fn send(&mut self, topic: String, payload: &[u8], mode: PublishMode, receipt: Receipt) {
         if let Err(error) = self.connection.publish(topic, payload, mode, receipt) {
-            self.link.health.rejected(error);
+            self.link.health.rejected(SentKind::Pictures, error);
         }
     }
 

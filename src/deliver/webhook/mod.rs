@@ -14,6 +14,7 @@ use reqwest::{Method, StatusCode};
 
 pub use signature::Signer;
 
+use super::health::SentKind;
 use super::http_client::{explain_failure, is_loopback};
 use super::link::Link;
 use super::outbox::Feed;
@@ -99,14 +100,21 @@ impl Webhook {
             }
             while feed.is_waiting(row.position) {
                 self.keep_quiet().await;
-                match self.post(link, &row.id, &row.json).await {
-                    WebhookReply::Accepted => feed.done(row.position),
+                let kind = row.stream().into();
+                match self.post(link, kind, &row.id, &row.json).await {
+                    WebhookReply::Accepted => {
+                        if row.has_picture() {
+                            link.health.takes(SentKind::Pictures);
+                        }
+                        feed.done(row.position);
+                    }
                     WebhookReply::Rejected(reason) if row.has_picture() => {
-                        link.health.rejected(format!("alert {} is sent again without its picture: {reason}", row.id));
+                        let why = format!("alert {} is sent again without its picture: {reason}", row.id);
+                        link.health.rejected(SentKind::Pictures, why);
                         row.drop_picture("the receiver refused the alert with it");
                     }
                     WebhookReply::Rejected(reason) => {
-                        link.health.rejected(format!("event {} is set aside in the outbox: {reason}", row.id));
+                        link.health.rejected(kind, format!("event {} is set aside in the outbox: {reason}", row.id));
                         feed.set_aside(&row, reason);
                     }
                     WebhookReply::Failed { .. } => {
@@ -129,12 +137,13 @@ impl Webhook {
                 continue;
             }
             link.posting.store(true, SeqCst);
-            let answer = self.post(link, &ulid::Ulid::generate().to_string(), &message.json).await;
+            let answer =
+                self.post(link, SentKind::Detections, &ulid::Ulid::generate().to_string(), &message.json).await;
             link.posting.store(false, SeqCst);
             match answer {
                 WebhookReply::Accepted => backoff.reset(),
                 WebhookReply::Rejected(reason) => {
-                    link.health.rejected(format!("a detection message was refused: {reason}"))
+                    link.health.rejected(SentKind::Detections, format!("a detection message was refused: {reason}"))
                 }
                 WebhookReply::Failed { .. } => {
                     link.health.dropped(1);
@@ -151,18 +160,22 @@ impl Webhook {
         }
     }
 
-    async fn post(&self, link: &Link, id: &str, json: &str) -> WebhookReply {
+    async fn post(&self, link: &Link, kind: SentKind, id: &str, json: &str) -> WebhookReply {
         let answer = match self.request(id, json).await {
             Ok(answer) => answer,
-            Err(error) => WebhookReply::Failed { error: self.explain(error), wait: Duration::ZERO },
+            Err(error) => WebhookReply::Failed { error: self.explain(error), wait: Duration::ZERO, is_lasting: false },
         };
         match &answer {
             WebhookReply::Accepted => {
                 link.health.connected();
                 link.health.delivered();
+                link.health.takes(kind);
             }
             WebhookReply::Rejected(_) => link.health.connected(),
-            WebhookReply::Failed { error, wait } => {
+            WebhookReply::Failed { error, wait, is_lasting } => {
+                if *is_lasting {
+                    link.health.refuses(kind, error.clone());
+                }
                 link.health.failed(error.clone());
                 let mut until = self.quiet_until.lock();
                 *until = (*until).max(Instant::now() + *wait);

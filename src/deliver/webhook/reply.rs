@@ -15,6 +15,8 @@ pub enum WebhookReply {
     Failed {
         error: String,
         wait: Duration,
+        /// The address or a credential is wrong, so waiting will not help.
+        is_lasting: bool,
     },
 }
 
@@ -32,7 +34,9 @@ impl WebhookReply {
         };
         let unasked = if status == StatusCode::GONE { LONGEST_WAIT } else { Duration::ZERO };
         let wait = retry_after.and_then(|value| asked_wait(value.trim(), now)).unwrap_or(unasked);
-        Self::Failed { error: format!("the receiver answered {status}{advice}"), wait: wait.min(LONGEST_WAIT) }
+        let is_busy = matches!(status.as_u16(), 408 | 423 | 425 | 429) || status.is_server_error();
+        let error = format!("the receiver answered {status}{advice}");
+        Self::Failed { error, wait: wait.min(LONGEST_WAIT), is_lasting: !is_busy }
     }
 }
 

@@ -37,7 +37,8 @@ export function workingCameras({ cameras }) {
 
 /** What is wrong with the node, apart from its cameras. @param {Status} status */
 export function troublesOf({ ready, degraded, sinks }) {
-  const dead = sinks.filter((sink) => !sink.connected);
+  // The others are among the reasons in `degraded` already.
+  const dead = sinks.filter((sink) => !sink.connected && !sink.degraded);
   const undelivered = dead.map(({ name, last_error }) => `Messages do not reach ${name}: ${last_error ?? "it is not connected"}`);
   return [...(ready ? [] : ["No detector serves yet."]), ...degraded, ...undelivered];
 }

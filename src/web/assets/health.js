@@ -56,10 +56,10 @@ function tierLine({ name, trouble, detectors }) {
 }
 
 /** @param {SinkStatus} sink */
-function sinkLine({ name, connected, last_error }) {
+function sinkLine({ name, connected, last_error, degraded }) {
   /** @param {(sink: SinkStatus) => number} read @returns {import("./plot.js").Reading} */
   const own = (read) => (status) => status.sinks.filter((sink) => sink.name === name).map(read)[0];
-  return line(connected ? "good" : "bad", name, connected ? "connected" : (last_error ?? "not connected"), [
+  return line(connected && !degraded ? "good" : "bad", name, degraded ?? (connected ? "connected" : (last_error ?? "not connected")), [
     plot("Delivered", rate(own((sink) => sink.delivered)), "/s"),
     plot("Backlog", level(own((sink) => sink.backlog)), "events", { warn: connected ? 100 : 0 }),
     plot("Dropped", rate(own((sink) => sink.dropped)), "/s", { warn: 0 }),

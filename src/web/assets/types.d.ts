@@ -180,6 +180,7 @@ interface SinkStatus {
   dropped: number;
   rejected: number;
   last_error: string | null;
+  degraded: string | null;
 }
 
 interface Status {

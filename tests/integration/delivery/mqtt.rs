@@ -85,6 +85,7 @@ fn a_snapshot_too_large_for_the_broker_does_not_keep_the_connection_down() {
     assert!(first_error(&delivery).contains("packet size limit"));
     send(&delivery, 0..10);
     expect_events(|| subscriber.json(EVENTS), 0..10);
+    assert!(sink(&delivery, 0).degraded.unwrap().contains("packet size limit"));
 }
 
 #[test]

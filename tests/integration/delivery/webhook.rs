@@ -2,7 +2,9 @@ use watchpost::deliver::Stream;
 use watchpost::types::Span;
 
 use super::*;
+use crate::reload::{camera, reload, three_people};
 use crate::support::broker::Broker;
+use crate::support::process::Node;
 use crate::support::receiver::{Receiver, Reply};
 
 #[test]
@@ -39,6 +41,44 @@ fn a_rejected_event_is_set_aside_and_blocks_nothing() {
     let (id, reason): (String, String) =
         db.query_row("SELECT json ->> 'id', reason FROM rejected", [], |row| row.try_into()).unwrap();
     assert!(id == "1" && reason.contains("422"));
+}
+
+#[test]
+fn a_receiver_that_refuses_everything_degrades_the_node_until_it_takes_events() {
+    let (folder, receiver) = (tempfile::tempdir().unwrap(), Receiver::start());
+    receiver.answer(Reply::Status(400));
+    let hook = format!("[[webhooks]]\nname = 'shop'\nurl = '{}'\nsecret = '{SECRET}'\n", receiver.url());
+    let config = |name| hook.clone() + &camera(name, &three_people(folder.path()));
+    let node = Node::start(&config("yard"));
+    let trouble = || {
+        let reasons: Vec<String> = serde_json::from_value(node.status()["degraded"].take()).unwrap();
+        reasons.into_iter().find(|reason| reason.contains("shop"))
+    };
+    eventually("a refusal", || node.status()["sinks"][0]["rejected"].as_u64() > Some(0));
+    assert!(trouble().unwrap().contains("400 Bad Request"));
+
+    receiver.answer(Reply::Status(200));
+    // Another camera brings more events.
+    assert_eq!(reload(&node, || node.rewrite(&config("drive"))), None);
+    eventually("the recovery", || trouble().is_none());
+    assert!(!receiver.accepted().is_empty() && node.status()["sinks"][0]["degraded"].is_null());
+}
+
+#[test]
+fn a_wrong_address_and_evictions_degrade_a_sink_until_it_has_caught_up() {
+    let (folder, receiver) = (tempfile::tempdir().unwrap(), Receiver::start());
+    receiver.answer(Reply::Status(404));
+    let mut settings = settings(folder.path(), None, &[&receiver.url()]);
+    settings.outbox.max_megabytes = 0.01;
+    let delivery = start(&settings);
+    let says = |text: &str| eventually(text, || sink(&delivery, 0).degraded.is_some_and(|why| why.contains(text)));
+    send(&delivery, 0..1);
+    says("404 Not Found; check `url`");
+    send(&delivery, 1..200);
+    says("evicted");
+    receiver.answer(Reply::Status(200));
+    eventually("the recovery", || sink(&delivery, 0).degraded.is_none());
+    assert_eq!(receiver.accepted().last().unwrap()["id"], "199");
 }
 
 #[test]
