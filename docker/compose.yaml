@@ -12,7 +12,7 @@ services:
     hostname: watchpost
     environment:
       CAMERA_URL: ${CAMERA_URL:?set it to a camera's rtsp:// URL}
-      WATCHPOST_TOKEN: ${WATCHPOST_TOKEN:?set it to a password for the console}
+      WATCHPOST_TOKEN: ${WATCHPOST_TOKEN:?set it to a password of 16 characters or more for the console}
     volumes:
       # A folder, because a mounted file does not follow an editor's rename.
       - ./config:/etc/watchpost:ro

@@ -6,7 +6,7 @@ use jiff::tz::TimeZone;
 
 use super::checker::Checker;
 use super::problem::{FoundProblems, KeyPath, quoted, suggest};
-use super::{CameraConfig, Config, Device, NodeConfig, Precision, TierConfig};
+use super::{CameraConfig, Config, Device, HttpConfig, NodeConfig, Precision, TierConfig};
 use crate::ingest::Profile;
 use crate::model;
 use crate::spelling::did_you_mean;
@@ -122,6 +122,28 @@ impl Checker<'_> {
         }
     }
 
+    fn http(&mut self, http: &HttpConfig) {
+        let is_open = !http.listen().ip().is_loopback();
+        match &http.token {
+            Some(token) if token.expose().trim().is_empty() => {
+                self.refuse("token", "is empty; set one, or remove the key")
+            }
+            Some(_) if is_open && !http.has_long_token() => {
+                let cause = "other machines could guess this token";
+                let fix =
+                    format!("use {} characters or more, as from `openssl rand -hex 16`", HttpConfig::SHORTEST_TOKEN);
+                self.refuse(if http.token_file.is_some() { "token_file" } else { "token" }, format!("{cause}; {fix}"));
+            }
+            None if is_open && !self.findings.covers(&self.path) => {
+                self.refuse(
+                    "listen",
+                    "other machines could reach this address; set `token` or `token_file`, or listen on 127.0.0.1",
+                );
+            }
+            _ => {}
+        }
+    }
+
     pub fn tier(&mut self, tier: &TierConfig) {
         self.within("threads", tier.threads, 1..=1024);
         self.within("workers", tier.workers, 1..=256);
@@ -184,17 +206,7 @@ pub(super) fn config(config: &Config, findings: &mut FoundProblems) {
     for (index, webhook) in config.webhooks.iter().enumerate() {
         root.entry("webhooks", index).refuse_all(webhook.problems());
     }
-    let mut http = root.below("http");
-    match &config.http.token {
-        Some(token) if token.expose().trim().is_empty() => http.refuse("token", "is empty; set one, or remove the key"),
-        None if !config.http.listen().ip().is_loopback() && !http.findings.covers(&http.path) => {
-            http.refuse(
-                "listen",
-                "other machines could reach this address; set `token` or `token_file`, or listen on 127.0.0.1",
-            );
-        }
-        _ => {}
-    }
+    root.below("http").http(&config.http);
     let mut tier_names = BTreeSet::new();
     for (index, tier) in config.tiers.iter().enumerate() {
         root.entry("tiers", index).tier(tier);

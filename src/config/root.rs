@@ -89,7 +89,7 @@ impl NodeConfig {
 pub struct HttpConfig {
     /// The address of the console and the API. Any but loopback needs `token`. Default: `127.0.0.1:8470`.
     pub listen: Option<SocketAddr>,
-    /// The password of the console and the API.
+    /// The password of the console and the API. Beyond loopback it needs 16 characters or more.
     pub token: Option<Secret>,
     /// A file that holds the token.
     pub token_file: Option<PathBuf>,
@@ -98,6 +98,14 @@ pub struct HttpConfig {
 }
 
 impl HttpConfig {
+    /// Beyond loopback, a shorter token could be guessed.
+    pub(super) const SHORTEST_TOKEN: usize = 16;
+
+    /// Whether other machines may be served.
+    pub(crate) fn has_long_token(&self) -> bool {
+        self.token.as_ref().is_some_and(|token| token.expose().trim().chars().count() >= Self::SHORTEST_TOKEN)
+    }
+
     pub fn listen(&self) -> SocketAddr {
         self.listen.unwrap_or(([127, 0, 0, 1], 8470).into())
     }

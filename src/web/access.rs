@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use axum::extract::{Request, State};
+use axum::extract::{Extension, Request, State};
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
 use axum::middleware::Next;
@@ -11,6 +11,7 @@ use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
 use super::assets;
+use super::guesses::Peer;
 use super::state::{Refusal, Web};
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; \
@@ -26,18 +27,32 @@ pub(super) fn is_token(offered: &str, token: &str) -> bool {
     Sha256::digest(offered).ct_eq(&Sha256::digest(token)[..]).into()
 }
 
-pub(super) fn is_allowed(web: &Web, headers: &HeaderMap) -> bool {
-    let config = web.service.config();
-    let Some(token) = &config.http.token else { return true };
-    let bearer = text(headers, header::AUTHORIZATION)
-        .and_then(|value| value.split_once(' '))
-        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-    bearer.is_some_and(|(_, offered)| is_token(offered.trim(), token.expose()))
-        || web.logins.knows(headers, token.expose())
+fn bearer(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, offered) = text(headers, header::AUTHORIZATION)?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then(|| offered.trim())
 }
 
-pub(super) async fn need_token(State(web): State<Web>, request: Request, next: Next) -> Response {
-    if is_allowed(&web, request.headers()) {
+fn needs_no_bearer(web: &Web, headers: &HeaderMap) -> bool {
+    web.service.config().http.token.as_ref().is_none_or(|token| web.logins.knows(headers, token.expose()))
+}
+
+/// Answers at once, so it is only for a request that [`need_token`] has let in.
+pub(super) fn is_allowed(web: &Web, headers: &HeaderMap) -> bool {
+    let config = web.service.config();
+    let offered_and_right = bearer(headers).zip(config.http.token.as_ref());
+    offered_and_right.is_some_and(|(offered, token)| is_token(offered, token.expose())) || needs_no_bearer(web, headers)
+}
+
+pub(super) async fn need_token(
+    State(web): State<Web>,
+    Extension(peer): Extension<Peer>,
+    request: Request,
+    next: Next,
+) -> Response {
+    let headers = request.headers();
+    if needs_no_bearer(&web, headers)
+        || (bearer(headers).is_some() && web.guesses.check(peer, || is_allowed(&web, headers)).await)
+    {
         return next.run(request).await;
     }
     let body = match request.uri().path() {

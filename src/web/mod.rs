@@ -6,6 +6,7 @@ mod console;
 mod drawing;
 mod events;
 mod evidence;
+mod guesses;
 mod login;
 mod logins;
 mod metric_writer;

@@ -17,6 +17,7 @@ use parking_lot::Mutex;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinHandle;
 
+use super::guesses::Peer;
 use super::state::Refusal;
 use crate::telemetry::Repeats;
 
@@ -53,8 +54,8 @@ pub(super) async fn accept(listener: TcpListener, router: Router) {
     let mut open: Vec<HttpConnection> = Vec::new();
     let mut warnings = Repeats::default();
     loop {
-        let socket = match listener.accept().await {
-            Ok((socket, _)) => socket,
+        let (socket, peer) = match listener.accept().await {
+            Ok((socket, address)) => (socket, Peer(address.ip())),
             Err(error) => {
                 warnings.warn(format!("http: cannot accept a connection: {error}"));
                 tokio::time::sleep(PAUSE_AFTER_ERROR).await;
@@ -71,17 +72,18 @@ pub(super) async fn accept(listener: TcpListener, router: Router) {
                 "http: {MOST_CONNECTIONS} connections are open, so the one that has been idle longest is closed"
             ));
         }
-        open.push(start(socket, router.clone()));
+        open.push(start(socket, peer, router.clone()));
         // Lets this connection be served before a burst of others can push it out.
         tokio::task::yield_now().await;
     }
 }
 
-fn start(socket: TcpStream, router: Router) -> HttpConnection {
+fn start(socket: TcpStream, peer: Peer, router: Router) -> HttpConnection {
     let _ = rustix::net::sockopt::set_tcp_user_timeout(&socket, SEND_TIMEOUT_MS);
     let last_use = Arc::new(Mutex::new(LastUse::At(Instant::now())));
     let (router, shared) = (TowerToHyperService::new(router), last_use.clone());
-    let service = service_fn(move |request| {
+    let service = service_fn(move |mut request: Request<hyper::body::Incoming>| {
+        request.extensions_mut().insert(peer);
         *shared.lock() = LastUse::At(Instant::now());
         let (response, last_use) = (router.call(request), shared.clone());
         async move {

@@ -9,6 +9,7 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use tokio::sync::Semaphore;
 
+use super::guesses::Guesses;
 use super::logins::Logins;
 use crate::config::CameraShapes;
 use crate::engine::Service;
@@ -20,6 +21,7 @@ const MOST_WAITING: usize = 128;
 pub(super) struct Web {
     pub service: Arc<Service>,
     pub logins: Arc<Logins>,
+    pub guesses: Arc<Guesses>,
     pub streams: Arc<Semaphore>,
     /// The API's description, as JSON.
     pub openapi: Bytes,
@@ -67,6 +69,7 @@ impl Web {
     pub fn new(service: Arc<Service>, port: u16, openapi: String) -> Self {
         Self {
             logins: Arc::new(Logins::new(port)),
+            guesses: Arc::default(),
             streams: Arc::new(Semaphore::new(MOST_STREAMS)),
             openapi: openapi.into(),
             short_work: WorkQueue::new(service.clone()),

@@ -1,5 +1,7 @@
 //! Hangs, panics, overload, signals and supervisors, through the binary.
 
+mod tokens;
+
 use std::collections::BTreeSet;
 use std::io::Write;
 use std::os::unix::net::UnixDatagram;

@@ -62,7 +62,7 @@ impl HttpPort {
             outcome => outcome.with_context(|| format!("cannot listen on {address}; change `listen` in [http]"))?,
         }
         // A socket that is open to the network must not outlast its token.
-        if config.http.token.is_none() && old.is_some_and(|old| !old.ip().is_loopback()) {
+        if !config.http.has_long_token() && old.is_some_and(|old| !old.ip().is_loopback()) {
             self.close();
             self.bound.take_if(|socket| Some(socket.address) == old);
         }
