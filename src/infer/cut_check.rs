@@ -19,9 +19,10 @@ const FIGURE_CARE: f32 = 0.7;
 
 impl VariantBuilder<'_> {
     /// Gives up the rewritten graph unless it finds what the exported one finds.
+    /// Fails if the exported one has to run, and its outputs do not fit its layout.
     pub fn verify_cut(&mut self) -> Result<()> {
         if self.rewritten.is_err() {
-            return Ok(());
+            return self.verify_outputs();
         }
         // Another runtime may manage what this one could not.
         let key = format!("{:?}", (self.description.cache_key(), Runtime::OpenVino.library().ok()));
@@ -36,7 +37,10 @@ impl VariantBuilder<'_> {
         };
         match verdict {
             Ok(care) => self.crop_care = care,
-            Err(fault) => self.rewritten = Err(anyhow::anyhow!(fault)),
+            Err(fault) => {
+                self.rewritten = Err(anyhow::anyhow!(fault));
+                self.verify_outputs()?;
+            }
         }
         Ok(())
     }

@@ -48,6 +48,8 @@ pub enum Layout {
     Yolonas,
     /// A classifier or an embedding model, which gives one vector for a picture.
     Vector,
+    /// Exported for DeepStream: corners, a score and a class for every cell, before NMS.
+    Deepstream,
 }
 
 /// An ONNX file on this machine, with what its manifest or the config says about it.
@@ -81,6 +83,6 @@ impl std::fmt::Display for Device {
 impl Layout {
     /// Whether one object gives several boxes.
     pub fn needs_nms(self) -> bool {
-        matches!(self, Self::Yolov8 | Self::Yolov5 | Self::Yolox | Self::Yolonas)
+        matches!(self, Self::Yolov8 | Self::Yolov5 | Self::Yolox | Self::Yolonas | Self::Deepstream)
     }
 }

@@ -1,15 +1,16 @@
 //! Models as people export them: quantised, end to end, with other outputs, and without names.
 
 use prost::Message;
-use watchpost::infer::{Backend, PADDING, Precision, Request};
+use watchpost::infer::{Backend, PADDING, Precision, Request, inspect};
 use watchpost::model::Layout;
 use watchpost::model::graph::proto::{Model, Node, Tensor, Value, element};
 use watchpost::types::{Detection, Size};
 
 use crate::support::asset;
-use crate::support::detection::{WHOLE, assert_same_boxes, objects, on_cpu, run, saved, street};
-use crate::support::graphs::{Builder, attentive_yolo};
+use crate::support::detection::{WHOLE, assert_same_boxes, objects, on_cpu, refusal, run, saved, street};
+use crate::support::graphs::{Builder, attentive_yolo, yolo_in_strips, yolov5_with};
 use crate::support::process::finish;
+use crate::support::stage_graphs::write;
 
 fn yolov8n() -> Model {
     Model::decode(&std::fs::read(asset("yolov8n.onnx")).unwrap()[..]).unwrap()
@@ -114,6 +115,84 @@ fn boxes_and_scores_may_come_apart() {
     let info = backend.info();
     assert_eq!((info.layout, info.labels.len(), info.input.packable), (Layout::Yolonas, 80, true), "{}", info.why);
     assert_eq!(found.len(), 3);
+}
+
+/// Ends the model in one output of corners, the best score and its class, and removes its metadata.
+fn for_deepstream(original: Model, shape: [Option<usize>; 3]) -> Model {
+    let (mut b, corners, scores) = corners_and_scores(original.clone());
+    let score = b.add("ReduceMax", &[&scores], |node| node.with_ints("axes", &[2]));
+    let class = b.add("ArgMax", &[&scores], |node| node.with_int("axis", 2));
+    let class = b.add("Cast", &[&class], |node| node.with_int("to", element::F32.into()));
+    let output = b.concat(&[&corners, &score, &class], 2);
+    b.0.outputs = vec![Value::new(&output, element::F32, Some(&shape))];
+    Model { graph: b.0, metadata: Vec::new(), ..original }
+}
+
+/// A graph that does not begin with a convolution runs as exported.
+fn uncuttable(mut model: Model) -> Model {
+    let input = model.graph.inputs[0].name.clone();
+    model.graph.inputs[0].name = "raw".into();
+    model.graph.nodes.insert(0, Node::new("Relu", &["raw"], &input));
+    model
+}
+
+#[test]
+fn an_export_for_deepstream_gives_each_object_once() {
+    let folder = tempfile::tempdir().unwrap();
+    let picture = folder.path().join("street.png");
+    street().save(&picture).unwrap();
+    let people = |model: &Model| {
+        let model = write(model, folder.path(), "model.onnx");
+        let [picture, model] = [&picture, &model].map(|path| path.to_str().unwrap());
+        let found = finish(&["analyze", picture, "--model", model, "--precision", "fp32", "--labels", "person"]);
+        let is_scored = |it: &&serde_json::Value| it["score"].as_f64().is_some_and(|score| (0.5..1.0).contains(&score));
+        let objects = found.messages()[0]["objects"].as_array().unwrap().clone();
+        let mut boxes: Vec<_> = objects.iter().filter(is_scored).map(crate::end_to_end::bbox).collect();
+        boxes.sort_by(|a, b| a.x1.total_cmp(&b.x1));
+        (boxes, found.stderr.contains("runs as exported"))
+    };
+    let (expected, export) = (people(&yolov8n()).0, for_deepstream(yolov8n(), [Some(1), Some(8400), Some(6)]));
+    assert_eq!(expected.len(), 3);
+    for (model, is_uncut) in [(export.clone(), false), (uncuttable(export), true)] {
+        let (found, runs_as_exported) = people(&model);
+        assert!(found.len() == 3 && found.iter().zip(&expected).all(|(a, b)| a.iou(*b) > 0.85), "{found:?}");
+        assert_eq!(runs_as_exported, is_uncut);
+    }
+}
+
+#[test]
+fn six_columns_are_told_apart_at_any_size_and_batch() {
+    let folder = tempfile::tempdir().unwrap();
+    let read = |model: Model| {
+        let request = saved(&Model { metadata: Vec::new(), ..model }, folder.path(), Precision::Fp32);
+        let info = Backend::load(&request).unwrap().info().clone();
+        (inspect(&request.model).unwrap().layout, info.labels.len(), info.input.packable)
+    };
+    for shape in [[Some(1), Some(4), Some(6)], [None, Some(4), Some(6)], [None, None, Some(6)], [None; 3]] {
+        assert_eq!(read(for_deepstream(attentive_yolo(), shape)), (Layout::Deepstream, 2, true), "{shape:?}");
+    }
+    assert_eq!(read(yolov5_with(1)), (Layout::Yolov5, 1, true));
+}
+
+#[test]
+fn outputs_that_cannot_be_scores_or_boxes_are_refused() {
+    let folder = tempfile::tempdir().unwrap();
+    let times = |factors: [f32; 6]| {
+        let original = yolo_in_strips();
+        let (output, mut b) = (original.graph.outputs[0].name.clone(), Builder::after(original));
+        let output = b.with_floats("Mul", &output, &[6, 1], &factors);
+        b.finish(&[(&output, &[1, 6, 16])])
+    };
+    for factors in [[1., 1., 1., 1., 100., 100.], [1., 1., 1., 1., -1., -1.]] {
+        let path = write(&uncuttable(times(factors)), folder.path(), "scaled.onnx");
+        let shown = finish(&["models", "inspect", path.to_str().unwrap()]).stdout;
+        assert!(shown.contains("not from 0 to 1; set `layout`"), "{shown}");
+    }
+    let mut misread = saved(&for_deepstream(yolov8n(), [Some(1), Some(8400), Some(6)]), folder.path(), Precision::Fp32);
+    for layout in [Layout::Yolov8, Layout::Yolov5, Layout::Rtdetr] {
+        misread.model.layout = Some(layout);
+        assert!(refusal(&misread).contains("set `layout`"), "{layout:?}");
+    }
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod graph;
 mod int8;
+mod outputs;
 
 use std::sync::Arc;
 

@@ -1,7 +1,7 @@
 //! Telling from a detector's outputs how it writes its boxes.
 
 use super::adapt::TARGET_SIZES;
-use super::cut::HeadKind;
+use super::cut::{Cut, HeadKind};
 use super::description::{Coding, Port};
 use super::proto::Model;
 use crate::model::Layout;
@@ -15,10 +15,10 @@ pub(super) fn recognise(
     model: &Model,
     outputs: &[Port],
     size: Option<Size>,
-    head: Option<HeadKind>,
+    cut: Option<&Cut>,
     extra: usize,
 ) -> Option<Layout> {
-    let graph = &model.graph;
+    let (graph, head) = (&model.graph, cut.map(|cut| cut.kind));
     let deformable = graph.has_op("GridSample") || model.meta("head") == Some("RTDETRDecoder");
     if deformable || graph.inputs.iter().any(|input| input.name == TARGET_SIZES) {
         return Some(Layout::Rtdetr);
@@ -31,7 +31,17 @@ pub(super) fn recognise(
     }
     let [_, rows, columns] = outputs.first()?.shape[..] else { return None };
     let selects = graph.has_op("TopK") || graph.has_op("NonMaxSuppression") || model.meta("end2end") == Some("True");
+    let has_cells = rows.is_some_and(|rows| Some(rows) == cells || rows > MOST_QUERIES);
+    let keeps_every_cell = !selects || (has_cells && !graph.has_op("NonMaxSuppression"));
+    // YOLOv5 and YOLOX have six columns too if they know one class, but then nothing chooses among classes.
+    let chooses_class = graph.has_op("ArgMax") || graph.has_op("TopK");
+    let gives_class = match columns {
+        Some(6) => chooses_class || cut.is_some_and(|cut| cut.kind == HeadKind::Distances || cut.classes > 1),
+        Some(_) => false,
+        None => chooses_class,
+    };
     Some(match (head, rows, columns) {
+        _ if extra == 0 && keeps_every_cell && gives_class => Layout::Deepstream,
         _ if selects && columns.is_none_or(|columns| columns == 6 + extra) => Layout::End2end,
         (Some(HeadKind::Distances), ..) => Layout::Yolov8,
         (Some(HeadKind::Cells), ..) => Layout::Yolox,
@@ -65,7 +75,9 @@ pub(super) fn coding(model: &Model, layout: Layout, outputs: &[Port], extra: usi
         (Layout::Yolov8, _) => (Coding::Columns, classes(0, 1, 4 + extra)?),
         (Layout::Yolox, _) if !model.graph.has_op("Exp") => (Coding::Cells, classes(0, 2, 5)?),
         (Layout::Yolox | Layout::Yolov5, _) => (Coding::Rows, classes(0, 2, 5 + extra)?),
-        (Layout::End2end, _) => width.is_none_or(|width| width == 6 + extra).then_some((Coding::Corners, None))?,
+        (Layout::End2end | Layout::Deepstream, _) => {
+            width.is_none_or(|width| width == 6 + extra).then_some((Coding::Corners, None))?
+        }
         (Layout::Detr | Layout::Rtdetr, Some((logits, boxes))) => {
             let softmax = layout == Layout::Detr;
             (Coding::Logits { logits, boxes, softmax }, classes(logits, 2, softmax.into())?)

@@ -94,7 +94,8 @@ impl Cut {
         if (layout, self.layout) == (Layout::Yolonas, Layout::Yolov8) {
             self.layout = layout;
         }
-        ensure!(layout == self.layout || layout == Layout::End2end, "its head is of another layout");
+        let fits_any_head = matches!(layout, Layout::End2end | Layout::Deepstream);
+        ensure!(layout == self.layout || fits_any_head, "its head is of another layout");
         ensure!(self.classes == classes, "its head does not give one score for each class");
         ensure!(self.extra_values == extra_values, "its head does not give its keypoints or masks apart");
         ensure!(scaling.is_plain(), "its pixels need a mean or a deviation");

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::adapt::TARGET_SIZES;
 use super::box_layout::{coding, recognise};
-use super::cut::Cut;
+use super::cut::{Cut, HeadKind};
 use super::description::{Coding, Description, Port};
 use super::extras::Extras;
 use super::proto::{Model, element};
@@ -85,8 +85,10 @@ fn describe_detector(model: &Model, file: &ModelFile, input: Port) -> Result<(De
     let fix = if file.hints.task.is_some() { "check `task`" } else { "see docs/models.md, or set `layout`" };
     let unknown = || format!("its outputs ({listed}) fit no known layout; {fix}");
     let head = cut.as_ref().ok().map(|cut| cut.kind);
-    let layout =
-        file.layout.or_else(|| recognise(model, &outputs, size, head, extras.width())).with_context(unknown)?;
+    let layout = file
+        .layout
+        .or_else(|| recognise(model, &outputs, size, cut.as_ref().ok(), extras.width()))
+        .with_context(unknown)?;
     let (coding, classes) = coding(model, layout, &outputs, extras.width()).with_context(unknown)?;
     let has_room = matches!(coding, Coding::Columns | Coding::Rows | Coding::Corners);
     ensure!(extras == Extras::None || has_room, "keypoints and masks are read only from YOLO's layouts");
@@ -94,6 +96,7 @@ fn describe_detector(model: &Model, file: &ModelFile, input: Port) -> Result<(De
     let labels = labels::choose(model.meta("names"), file.labels.as_deref(), classes)?;
     let usual = match layout {
         Layout::Yolox => Scaling::BGR,
+        Layout::Deepstream if head == Some(HeadKind::Cells) => Scaling::BGR,
         Layout::Detr => Scaling::IMAGENET,
         // RF-DETR.
         Layout::Rtdetr if outputs.iter().any(|output| output.name == "dets") => Scaling::IMAGENET,

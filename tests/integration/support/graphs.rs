@@ -103,13 +103,18 @@ pub fn yolox(lopsided: usize) -> Model {
 }
 
 pub fn yolov5() -> Model {
-    let mut b = Builder::new();
+    yolov5_with(2)
+}
+
+pub fn yolov5_with(classes: usize) -> Model {
+    let (mut b, width) = (Builder::new(), 5 + classes as i64);
     let map = b.block("images", [3, 4, 3, 32], 12.0);
-    let head = b.conv(&map, [4, 21, 1, 1], 3.0);
-    let by_anchor = b.with_ints("Reshape", &head, &[&[1, 3, 7, 2, 2]]);
+    let head = b.conv(&map, [4, 3 * (5 + classes), 1, 1], 3.0);
+    let by_anchor = b.with_ints("Reshape", &head, &[&[1, 3, width, 2, 2]]);
     let by_cell = b.transpose(&by_anchor, &[0, 1, 3, 4, 2]);
     let all = b.op("Sigmoid", &[&by_cell]);
-    let [centre, size, scores] = [[0, 2], [2, 4], [4, 7]].map(|[a, z]| b.with_ints("Slice", &all, &[&[a], &[z], &[4]]));
+    let [centre, size, scores] =
+        [[0, 2], [2, 4], [4, width]].map(|[a, z]| b.with_ints("Slice", &all, &[&[a], &[z], &[4]]));
     let [centre, size] = [centre, size].map(|part| b.with_floats("Mul", &part, &[], &[2.0]));
     let centre = b.with_floats("Add", &centre, &[2, 2, 2], &[-0.5, -0.5, 0.5, -0.5, -0.5, 0.5, 0.5, 0.5]);
     let centre = b.with_floats("Mul", &centre, &[], &[32.0]);
@@ -117,8 +122,8 @@ pub fn yolov5() -> Model {
     let anchors = [[10.0, 13.0], [16.0, 30.0], [33.0, 23.0]].map(|anchor| anchor.repeat(4)).concat();
     let size = b.with_floats("Mul", &size, &[1, 3, 2, 2, 2], &anchors);
     let rows = b.concat(&[&centre, &size, &scores], 4);
-    let output = b.with_ints("Reshape", &rows, &[&[1, 12, 7]]);
-    b.finish(&[(&output, &[1, 12, 7])])
+    let output = b.with_ints("Reshape", &rows, &[&[1, 12, width]]);
+    b.finish(&[(&output, &[1, 12, 5 + classes])])
 }
 
 /// As YOLO11 and 26 are: a split, attention with fixed shapes, and plain distances.
