@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::checker::Checker;
 use super::problem::{KeyPath, quoted, suggest};
 use super::{CameraConfig, Config, Stream};
-use crate::model;
 use crate::rules::AlertSettings;
 use crate::types::{Name, Span, same_label};
 
@@ -98,7 +97,8 @@ impl Checker<'_> {
         }
         let named: Vec<_> = config.cameras.iter().filter(|(name, _)| names_camera(alert, name)).collect();
         let (fit, unfit): (Vec<_>, Vec<_>) = named.iter().partition(|(_, camera)| lacking_key(alert, camera).is_none());
-        self.alert_labels(alert, if fit.is_empty() { &named } else { &fit }, config);
+        let users = if fit.is_empty() { &named } else { &fit }.iter().map(|(_, camera)| *camera);
+        self.shared_labels("labels", alert.labels.as_deref(), users, config);
         if alert.cameras.is_some() || fit.is_empty() {
             self.unfit_cameras(alert, &unfit);
         }
@@ -131,14 +131,6 @@ impl Checker<'_> {
             self.below("clip").within("before", clip.before, Span::secs(0)..=Span::secs(60));
             self.below("clip").within("after", clip.after, Span::secs(0)..=Span::secs(120));
         }
-    }
-
-    /// A label must be known to one camera's model. A model whose labels are only in its file may know any.
-    fn alert_labels(&mut self, alert: &AlertSettings, cameras: &[(&Name, &CameraConfig)], config: &Config) {
-        let models: BTreeSet<_> = cameras.iter().map(|(_, camera)| camera.model.as_deref()).collect();
-        let known: Option<Vec<_>> = models.into_iter().map(|name| model::known_labels(name, &config.models)).collect();
-        let known = known.filter(|lists| !lists.is_empty()).map(|lists| lists.concat());
-        self.labels("labels", alert.labels.iter().flatten(), known.as_deref());
     }
 
     fn unfit_cameras(&mut self, alert: &AlertSettings, unfit: &[(&Name, &CameraConfig)]) {

@@ -65,23 +65,21 @@ impl Checker<'_> {
         self.model("model", camera.model.as_deref(), config);
         self.model("shadow", camera.shadow.as_deref(), config);
         self.fraction("shadow_share", camera.shadow_share);
-        let known = model::known_labels(camera.model.as_deref(), &config.models);
-        self.labels("labels", camera.labels.iter().flatten(), known.as_deref());
+        self.labels_of_camera(camera, config);
         if camera.labels.as_ref().is_some_and(Vec::is_empty) {
             self.refuse("labels", "an empty list would find nothing; leave the key out to get all labels");
         }
         self.stages_of_camera(camera, config);
-        self.rules(camera, known.as_deref());
+        self.rules(camera);
     }
 
-    fn rules(&mut self, camera: &CameraConfig, known: Option<&[String]>) {
+    fn rules(&mut self, camera: &CameraConfig) {
         self.within("lost_after", camera.lost_after, Span::millis(100)..=Span::secs(3600));
         let zones = camera.zones.iter().map(|(name, zone)| ("zones", name, &zone.labels));
         for (kind, name, labels) in zones.chain(camera.lines.iter().map(|(name, line)| ("lines", name, &line.labels))) {
             let mut all = self.below(kind);
             all.name(name, name);
             let mut shape = all.below(name);
-            shape.labels("labels", labels.iter().flatten(), known);
             let unwanted = labels.iter().flatten().find(|label| !camera.filter().wants(label));
             if let Some(label) = unwanted.filter(|_| !shape.findings.covers(&shape.path.key("labels"))) {
                 shape.refuse(
@@ -101,14 +99,12 @@ impl Checker<'_> {
                 Some(_) => line_keys.refuse("names", "needs two different names, such as [\"in\", \"out\"]"),
             }
         }
-        self.labels("blur", &camera.blur, known);
         let unseen = camera.blur.iter().find(|label| !camera.filter().wants(label));
         if let Some(label) = unseen.filter(|_| !self.findings.covers(&self.path.key("blur"))) {
             self.refuse("blur", format!("the camera does not look for {}; add it to its `labels`", quoted(label)));
         }
         let mut filters = self.below("filters");
         for (label, limits) in &camera.filters {
-            filters.labels(label, [label], known);
             let mut filter = filters.below(label);
             filter.fraction("confidence", limits.confidence);
             for (key, area) in [("min_area", limits.min_area), ("max_area", limits.max_area)] {
@@ -227,6 +223,7 @@ pub(super) fn config(config: &Config, findings: &mut FoundProblems) {
         root.below("llm").llm(llm);
     }
     cameras(config, &mut root);
+    root.labels_of_stages(config);
     for (name, alert) in &config.alerts {
         root.below("alerts").name(name, name);
         root.below("alerts").below(name).alert(alert, config);

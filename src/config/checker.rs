@@ -3,8 +3,7 @@
 use std::fmt::Display;
 use std::ops::RangeInclusive;
 
-use super::problem::{FoundProblems, KeyPath, quoted, suggest};
-use crate::types::same_label;
+use super::problem::{FoundProblems, KeyPath};
 
 const LONGEST_NAME: usize = 100;
 
@@ -67,25 +66,6 @@ impl Checker<'_> {
             self.refuse(key, format!("a name needs 1 to {LONGEST_NAME} characters, and no control characters"));
         } else if name.contains("://") {
             self.refuse(key, "this is a URL, and a name is shown everywhere; choose a short name");
-        }
-    }
-
-    pub fn labels<'a>(&mut self, key: &str, labels: impl IntoIterator<Item = &'a String>, known: Option<&[String]>) {
-        let Some(known) = known else { return };
-        for label in labels {
-            if !self.findings.is_full()
-                && !known.iter().any(|known| known == label)
-                && !known.iter().any(|known| same_label(known, label))
-            {
-                self.refuse(
-                    key,
-                    format!(
-                        "the model has no label {}; {}",
-                        quoted(label),
-                        suggest(label, known.iter().map(String::as_str))
-                    ),
-                );
-            }
         }
     }
 }

@@ -6,6 +6,7 @@ mod check;
 mod checker;
 mod edit;
 mod explain;
+mod labels;
 mod llm;
 mod load;
 mod overrides;

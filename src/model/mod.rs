@@ -3,6 +3,7 @@
 mod download;
 pub mod graph;
 mod hints;
+mod known_labels;
 mod label_file;
 mod labels;
 mod registry;
@@ -11,9 +12,10 @@ mod source;
 mod store;
 
 pub use hints::{ChannelOrder, ModelHints, ModelTask};
+pub use known_labels::known_labels;
 pub use label_file::parse_labels;
 pub use labels::{COCO_GAPS, COCO_LABELS, UNUSED_LABEL};
 pub use registry::{DEFAULT_MODEL, FALLBACK_MODEL, Manifest, manifest, registry, unknown_model};
-pub use settings::{ModelSettings, is_path, known_labels};
+pub use settings::{ModelSettings, is_path};
 pub use source::{Device, Layout, ModelFile};
 pub use store::{ModelStore, resolve};

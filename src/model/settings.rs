@@ -1,12 +1,11 @@
 //! The `[models.NAME]` table, and what can be said about a model without reading it.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{DEFAULT_MODEL, Device, Layout, manifest, unknown_model};
+use super::{Device, Layout, manifest, unknown_model};
 use crate::files::has_ending;
 
 /// Endings of model files that are not ONNX, recognised in order to say so.
@@ -81,15 +80,6 @@ pub fn is_path(name: &str) -> bool {
     !is_url(name) && (name.contains('/') || has_ending(path, &["onnx"]) || has_ending(path, &OTHER_FORMATS))
 }
 
-/// The labels that a model reports, where that is known without reading its file.
-pub fn known_labels(name: Option<&str>, custom: &BTreeMap<String, ModelSettings>) -> Option<Vec<String>> {
-    let published = |name| manifest(name).filter(|manifest| manifest.finds_boxes()).map(|manifest| manifest.classes());
-    match name.and_then(|name| custom.get(name)) {
-        Some(settings) => settings.labels.clone().or_else(|| published(&settings.source)),
-        None => published(name.unwrap_or(DEFAULT_MODEL)),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -125,15 +115,5 @@ mod tests {
             ..from("a.onnx")
         };
         assert_eq!(keys(&settings), ["sha256", "labels", "devices"]);
-    }
-
-    #[test]
-    fn labels_are_known_unless_they_are_in_the_file() {
-        let helmets = ModelSettings { labels: Some(vec!["helmet".into()]), ..from("h.onnx") };
-        let custom = BTreeMap::from([("helmets".into(), helmets), ("alias".into(), from("yolo11n"))]);
-        assert_eq!(known_labels(Some("helmets"), &custom).unwrap(), ["helmet"]);
-        assert_eq!(known_labels(Some("alias"), &custom).unwrap().len(), 80);
-        assert_eq!(known_labels(None, &custom).unwrap()[0], "person");
-        assert_eq!(known_labels(Some("other.onnx"), &custom), None);
     }
 }

@@ -57,6 +57,22 @@ impl ModelStore {
         }
     }
 
+    /// The file that [`Self::resolve`] would give for a model with its own labels, if it is on this machine.
+    /// Nothing is downloaded, and no hash is checked.
+    pub(super) fn unverified(&self, name: &str, custom: &BTreeMap<String, ModelSettings>) -> Option<ModelFile> {
+        let Some(settings) = custom.get(name) else { return local(Path::new(name)).ok().filter(|_| is_path(name)) };
+        let (path, layout) = match (manifest(&settings.source), &settings.sha256) {
+            (Some(manifest), _) => (self.download_path(manifest), Some(manifest.layout)),
+            (None, Some(sha256)) if is_url(&settings.source) => (self.path_by_hash(sha256), None),
+            (None, _) => (settings.source.clone().into(), None),
+        };
+        Some(ModelFile { layout: settings.layout.or(layout), labels: settings.labels.clone(), ..local(&path).ok()? })
+    }
+
+    fn path_by_hash(&self, sha256: &str) -> PathBuf {
+        self.folder.join(sha256.to_lowercase()).join("model.onnx")
+    }
+
     /// Where the download of a registry model is kept. A copy put there by hand serves as well.
     pub fn download_path(&self, manifest: &Manifest) -> PathBuf {
         let file = manifest.urls.first().and_then(|url| url.rsplit('/').next()).unwrap_or("model.onnx");
@@ -148,7 +164,7 @@ impl ModelStore {
         let file = match (manifest(source), settings.sha256.as_deref()) {
             (Some(manifest), _) => self.fetch(manifest)?,
             (None, Some(sha256)) if is_url(source) => {
-                let path = self.folder.join(sha256.to_lowercase()).join("model.onnx");
+                let path = self.path_by_hash(sha256);
                 Download { name, urls: &[self.mirrored(source)], sha256, bytes: None }
                     .ensure_at(&path)
                     .context("cannot download the model; check `source` and `sha256`")?;

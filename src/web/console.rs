@@ -22,7 +22,7 @@ pub(super) struct ConsoleState {
     history: bool,
     /// The IANA name of the node's time zone, if it has one.
     timezone: Option<String>,
-    /// These are what events can be filtered by. Labels that only a model's file names are missing.
+    /// These are what events can be filtered by.
     cameras: BTreeSet<Name>,
     labels: BTreeSet<String>,
     zones: BTreeSet<Name>,
