@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, bail};
 
 use super::camera::CameraCommons;
-use super::deployment::Deployment;
+use super::deployment::{Deployment, OnReady, SecondModels};
 use super::identities::Identities;
 use super::pool::FinishingPool;
 use super::tier_list::{as_listed, has_accelerator};
@@ -36,9 +36,15 @@ impl LosslessRun {
         cameras: impl Iterator<Item = (&'a Name, &'a CameraConfig)>,
     ) -> anyhow::Result<Self> {
         let cameras = cameras.map(|(name, camera)| (name.clone(), CameraConfig { shadow: None, ..camera.clone() }));
-        let config = Config { cameras: cameras.collect(), ..config.clone() };
+        let mut config = config.clone();
+        let all = std::mem::replace(&mut config.cameras, cameras.collect());
+        // A stage or an alert may name labels that only the model of a camera that is left out has.
+        let is_run = |camera: &CameraConfig| config.cameras.values().any(|run| run.model == camera.model);
+        config.elsewhere.extend(all.into_iter().filter(|(_, camera)| !is_run(camera)).map(|(name, _)| name));
         let tiers = as_listed(std::slice::from_ref(tier), has_accelerator);
-        let deployment = Deployment::load(&config, &tiers, &Deployment::default())?;
+        let mut deployment = Deployment::load(&config, &tiers, &Deployment::default(), |_| Ok(()))?;
+        let on_ready: OnReady = Arc::new(|| ());
+        deployment.second = SecondModels::prepare(&config, &tiers, &SecondModels::default(), None, &on_ready)?;
         deployment.activate();
         let identities = Arc::new(Identities::new(Pacing::Lossless));
         Ok(Self { deployment, pool: FinishingPool::start(tiers[0].workers())?, identities })
@@ -54,14 +60,14 @@ impl LosslessRun {
         identities.begin_file();
         let commons = CameraCommons { output, pool, last_track: Arc::default(), identities, pacing: Pacing::Lossless };
         let camera = Camera::new(name, config, &commons);
-        camera.configure(config, None, self.deployment.stages_of(config));
+        camera.configure(config, None, self.deployment.second.stages_of(config));
         camera.place(Some(self.route(config)?.clone()), Allowance::UNLIMITED);
         Ok(camera)
     }
 
     /// The time that stages have taken on the CPU so far.
     pub fn stage_seconds(&self) -> f64 {
-        let statuses = self.deployment.stages.values().map(|stage| stage.status());
+        let statuses = self.deployment.second.stages().map(|stage| stage.status());
         statuses.filter(|it| it.models.iter().all(|model| model.device == Device::Cpu)).map(|it| it.busy_seconds).sum()
     }
 
@@ -113,7 +119,7 @@ impl Analyzer {
 
     pub(crate) fn runs_task(&self, task: ModelTask) -> bool {
         self.detector().is_some_and(|info| info.task == task)
-            || self.run.deployment.stages.values().any(|stage| stage.traits.task == task)
+            || self.run.deployment.second.stages().any(|stage| stage.traits.task == task)
     }
 
     /// Analyses one video or picture as the camera `name`. What was read before an error has been reported.
@@ -148,7 +154,7 @@ impl Analyzer {
         }
         for (name, counts) in &status.stages {
             tracing::debug!("stage {name}: {} crops answered", counts.answered);
-            if let Some(cause) = self.run.deployment.stages[name].last_error().filter(|_| counts.failed > 0) {
+            if let Some(cause) = self.run.deployment.second.last_error(name).filter(|_| counts.failed > 0) {
                 bail!("{}: the results lack the stage {name}: {cause}", path.display());
             }
         }

@@ -1,11 +1,15 @@
 //! The tiers and models that a config asks for. Loading one changes nothing about the one that serves.
 
+mod second_models;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, ensure};
 
-use super::loaded_stage::LoadedStage;
+pub(super) use second_models::{OnReady, SecondModels};
+
 use super::open_tier::OpenTier;
 use super::pin::pinned;
 use super::tier::Tier;
@@ -15,24 +19,20 @@ use crate::config::{CameraConfig, Config};
 use crate::infer::{self, Request};
 use crate::model::{self, Device, ModelFile};
 use crate::prepare::Mode;
-use crate::types::{Name, same_label};
+use crate::threads::{contained, spawn_scoped};
+use crate::types::same_label;
 
-/// A candidate model has a tier of its own, with one worker, so that no serving frame waits for it.
-#[derive(Clone)]
-struct Candidate {
-    open: Arc<OpenTier>,
-    model: Arc<LoadedModel>,
-}
+/// A model that was prepared before loads within this time. Cameras that can do without one wait no longer for it.
+pub(super) const USUAL_LOAD_TIME: Duration = Duration::from_secs(3);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Deployment {
     pub tiers: Vec<Arc<OpenTier>>,
     /// By the cameras' `model`: an entry for each tier, empty where the model may not run.
     pub routes: BTreeMap<Option<String>, Vec<Option<Route>>>,
-    /// By the cameras' `shadow`.
-    candidates: BTreeMap<String, Candidate>,
-    /// Those that a camera names.
-    pub stages: BTreeMap<Name, Arc<LoadedStage>>,
+    /// The cameras' `model`s that have no routes yet.
+    pub awaited: BTreeSet<Option<String>>,
+    pub second: SecondModels,
 }
 
 /// The cameras that name one model.
@@ -79,39 +79,68 @@ fn group_by<K: Ord>(config: &Config, key: impl Fn(&CameraConfig) -> K) -> BTreeM
 }
 
 impl Deployment {
-    /// Loads what `config`'s cameras need on `tiers`, sharing whatever `old` already has of it.
-    pub fn load(config: &Config, tiers: &[TierSpec], old: &Self) -> anyhow::Result<Self> {
-        let mut new = Self::default();
+    /// Loads the detectors that `config`'s cameras need on `tiers`, sharing whatever `old` already has of them.
+    ///
+    /// They load one after another, except that the next does not wait for a slow one. While one is slow, `on_part` is
+    /// given those that are ready.
+    pub fn load(
+        config: &Config,
+        tiers: &[TierSpec],
+        old: &Self,
+        mut on_part: impl FnMut(&Self) -> anyhow::Result<()>,
+    ) -> anyhow::Result<Self> {
+        let mut empty = Self::default();
         for spec in tiers {
             let kept = old.tiers.iter().find(|open| open.spec == *spec).cloned();
-            new.tiers.push(kept.map_or_else(|| OpenTier::start(spec.clone()), Ok)?);
+            empty.tiers.push(kept.map_or_else(|| OpenTier::start(spec.clone()), Ok)?);
         }
-        for (name, cameras) in group_by(config, |camera| camera.model.clone()) {
-            let users = ModelUsers { file: model::resolve(name.as_deref(), &config.models)?, cameras };
-            let route = |open: &Arc<OpenTier>| {
-                new.load_route(open, &users, config, old).with_context(|| format!("tier {}", open.spec.name))
-            };
-            let routes = new.tiers.iter().map(route).collect::<anyhow::Result<Vec<_>>>()?;
-            ensure!(
-                routes.iter().any(Option::is_some),
-                "no tier can run the model {}; check its `devices`, and the tiers' `device` and `model`",
-                users.file.name
-            );
-            new.routes.insert(name, routes);
-        }
-        for (name, cameras) in group_by(config, |camera| camera.shadow.clone()) {
-            let Some((name, first)) = name.zip(tiers.first()) else { continue };
-            let users = ModelUsers { file: model::resolve(Some(&name), &config.models)?, cameras };
-            let candidate = load_candidate(&name, &users, first, old);
-            new.candidates.insert(name.clone(), candidate.with_context(|| format!("the shadow model {name}"))?);
-        }
-        for (name, settings) in &config.stages {
-            if config.cameras.values().any(|camera| camera.stages.contains(name)) {
-                let stage = LoadedStage::load(name, settings, config, tiers, old.stages.get(name).map(Arc::as_ref));
-                new.stages.insert(name.clone(), Arc::new(stage));
+        let groups = group_by(config, |camera| camera.model.clone());
+        let mut new = Self { awaited: groups.keys().cloned().collect(), ..empty.clone() };
+        let (mut unstarted, (sender, loaded)) = (groups.into_iter(), crossbeam_channel::unbounded());
+        std::thread::scope(|scope| {
+            let mut is_slow = false;
+            while !new.awaited.is_empty() {
+                if let Some((name, cameras)) = unstarted.next() {
+                    let (empty, sender) = (&empty, &sender);
+                    spawn_scoped(scope, move || {
+                        let routes = contained(|| empty.load_routes(name.as_deref(), cameras, config, old));
+                        Ok(sender.send((name, routes)).is_ok())
+                    })?;
+                }
+                match loaded.recv_timeout(USUAL_LOAD_TIME) {
+                    Ok((name, routes)) => {
+                        new.awaited.remove(&name);
+                        new.routes.insert(name, routes?);
+                    }
+                    Err(_) => is_slow = true,
+                }
+                if is_slow && !new.routes.is_empty() && !new.awaited.is_empty() {
+                    on_part(&new)?;
+                }
             }
-        }
-        Ok(new)
+            Ok(new)
+        })
+    }
+
+    fn load_routes(
+        &self,
+        name: Option<&str>,
+        cameras: Vec<&CameraConfig>,
+        config: &Config,
+        old: &Self,
+    ) -> anyhow::Result<Vec<Option<Route>>> {
+        let users = ModelUsers { file: model::resolve(name, &config.models)?, cameras };
+        config.check_labels()?;
+        let route = |open: &Arc<OpenTier>| {
+            self.load_route(open, &users, config, old).with_context(|| format!("tier {}", open.spec.name))
+        };
+        let routes = self.tiers.iter().map(route).collect::<anyhow::Result<Vec<_>>>()?;
+        ensure!(
+            routes.iter().any(Option::is_some),
+            "no tier can run the model {}; check its `devices`, and the tiers' `device` and `model`",
+            users.file.name
+        );
+        Ok(routes)
     }
 
     fn load_route(
@@ -176,40 +205,19 @@ impl Deployment {
         self.tiers.iter().map(|open| &open.tier)
     }
 
-    /// Those of candidates and stages, which no frame waits for.
-    pub fn side_tiers(&self) -> impl Iterator<Item = &Arc<Tier>> {
-        let of_stages = self.stages.values().flat_map(|stage| stage.tiers());
-        self.candidates.values().map(|candidate| &candidate.open.tier).chain(of_stages)
-    }
-
-    pub fn all_tiers(&self) -> impl Iterator<Item = &Arc<Tier>> {
-        self.serving_tiers().chain(self.side_tiers())
+    pub fn all_tiers(&self) -> Vec<Arc<Tier>> {
+        self.serving_tiers().cloned().chain(self.second.tiers()).collect()
     }
 
     pub fn first_route(&self, camera: &CameraConfig) -> Option<&Route> {
         self.routes.get(&camera.model)?.iter().flatten().next()
     }
 
-    pub fn stages_of(&self, camera: &CameraConfig) -> Vec<Arc<LoadedStage>> {
-        camera.stages.iter().filter_map(|name| self.stages.get(name)).cloned().collect()
+    /// The models that are still being prepared, or have failed. Stages have a status of their own.
+    pub fn troubles(&self) -> impl Iterator<Item = String> {
+        let awaited = self.awaited.iter().map(|name| name.as_deref().unwrap_or(model::DEFAULT_MODEL));
+        let awaited =
+            awaited.map(|name| format!("the model {name} is being prepared; its cameras start when it is ready"));
+        awaited.chain(self.second.shadow_troubles())
     }
-
-    pub fn shadow_route(&self, camera: &CameraConfig) -> Option<Route> {
-        let Candidate { open, model } = self.candidates.get(camera.shadow.as_ref()?)?;
-        Some(Route { tier: open.tier.clone(), model: model.clone() })
-    }
-}
-
-fn load_candidate(name: &str, users: &ModelUsers, first: &TierSpec, old: &Deployment) -> anyhow::Result<Candidate> {
-    let request =
-        Request { sessions: 1, packed: false, max_batch: Some(1), ..users.request(users.file.clone(), first) };
-    if let Some(kept) = old.candidates.get(name).filter(|candidate| candidate.model.serves(&request)) {
-        return Ok(kept.clone());
-    }
-    let mut spec = TierSpec { name: format!("shadow {name}"), ..first.clone() };
-    spec.config.workers = Some(1);
-    let model = Arc::new(pinned(&spec.config, || LoadedModel::load(request))?);
-    let open = OpenTier::start(spec)?;
-    open.tier.set_models(vec![model.clone()]);
-    Ok(Candidate { open, model })
 }

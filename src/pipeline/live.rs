@@ -2,17 +2,17 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
 use super::camera::CameraCommons;
-use super::deployment::Deployment;
+use super::deployment::{Deployment, OnReady, SecondModels, USUAL_LOAD_TIME};
 use super::identities::Identities;
 use super::node::{RunningCamera, RunningNode};
 use super::pool::FinishingPool;
 use super::reader::{Reader, disabled};
-use super::tier_list::{has_accelerator, with_spare};
+use super::tier_list::{TierSpec, has_accelerator, with_spare};
 use super::{Output, Status, TierStatus};
 use crate::analysis::{Outage, Pacing};
 use crate::config::Config;
@@ -44,6 +44,7 @@ impl Pipeline {
     }
 
     /// Loads the models, then starts, stops or adjusts only the cameras that differ. After an error nothing has changed.
+    /// A stage or a shadow model that is slow to prepare joins later, and the status says so meanwhile.
     pub fn apply(&self, config: &Config) -> anyhow::Result<()> {
         self.apply_with(config, || Ok(()))
     }
@@ -56,27 +57,56 @@ impl Pipeline {
     ) -> anyhow::Result<()> {
         let _changing = self.changing.lock();
         let tiers = with_spare(&config.tiers, has_accelerator);
-        let load = |tiers| Deployment::load(config, tiers, &self.node.deployment());
+        let is_first = self.node.deployment().tiers.is_empty();
+        let (mut before_commit, mut refusal) = (Some(before_commit), None);
+        let mut commit = |deployment| {
+            if let Some(before_commit) = before_commit.take() {
+                refusal = before_commit().inspect(|()| self.resume_saved()).err();
+            }
+            if refusal.is_none() {
+                self.node.commit(config, deployment);
+            }
+        };
         // At a first start the CPU's tiers serve while an accelerator's engine builds.
         let on_cpu: Vec<_> = tiers.iter().filter(|tier| tier.on_cpu).cloned().collect();
-        let starts_early = self.node.deployment().tiers.is_empty() && (1..tiers.len()).contains(&on_cpu.len());
-        // Why they cannot is reported if the full list fails too.
-        let early = starts_early.then(|| load(&on_cpu).ok()).flatten();
-        let is_complete = early.is_none();
-        let first = early.map_or_else(|| load(&tiers), Ok)?;
-        before_commit()?;
-        self.resume_saved();
-        self.node.commit(config, first);
-        if !is_complete {
-            match load(&tiers) {
-                Ok(full) => self.node.commit(config, full),
-                Err(error) => {
-                    self.node.undo_start();
-                    return Err(error);
-                }
-            }
+        if is_first && (1..tiers.len()).contains(&on_cpu.len()) {
+            // Why they cannot is reported if the full list fails too.
+            let _ = self.deploy(config, &on_cpu, is_first, &mut commit);
         }
-        Ok(())
+        let deployed = self.deploy(config, &tiers, is_first, &mut commit);
+        if is_first && deployed.is_err() {
+            self.node.undo_start();
+        }
+        refusal.map_or(deployed, Err)
+    }
+
+    /// Loads the models for `tiers`. At a first start, cameras do not wait for each other's. In a reload they need not,
+    /// since the old ones serve meanwhile.
+    fn deploy(
+        &self,
+        config: &Config,
+        tiers: &[TierSpec],
+        is_first: bool,
+        commit: &mut impl FnMut(Deployment),
+    ) -> anyhow::Result<()> {
+        let (old, node) = (self.node.deployment(), Arc::downgrade(&self.node));
+        let on_ready: OnReady = Arc::new(move || node.upgrade().into_iter().for_each(|it| it.join_second_models()));
+        let mut started = None;
+        let mut complete_and_commit = |detectors: &Deployment| {
+            let deadline = Some(Instant::now() + USUAL_LOAD_TIME);
+            let prepare = || SecondModels::prepare(config, tiers, &old.second, deadline, &on_ready);
+            let second = started.take().map_or_else(prepare, Ok)?;
+            started = Some(second.clone());
+            commit(Deployment { second, ..detectors.clone() });
+            Ok(())
+        };
+        let all = Deployment::load(config, tiers, &old, |part| {
+            let serving = self.node.deployment();
+            let keeps_cameras = serving.routes.keys().all(|model| part.routes.contains_key(model));
+            let adds_cameras = keeps_cameras && part.routes.len() > serving.routes.len();
+            if is_first && adds_cameras { complete_and_commit(part) } else { Ok(()) }
+        })?;
+        complete_and_commit(&all)
     }
 
     /// Goes on from the track ids, the lines' totals and the cooldowns that the output has saved.
@@ -113,7 +143,7 @@ impl Pipeline {
     pub fn is_finished(&self) -> bool {
         let cameras = self.node.cameras.lock();
         let has_ended = |running: &RunningCamera| running.reader.as_ref().is_some_and(Reader::is_finished);
-        !cameras.is_empty() && cameras.values().all(has_ended)
+        !cameras.is_empty() && cameras.values().all(has_ended) && self.node.deployment().awaited.is_empty()
     }
 
     /// Why the process should be restarted, if so. A dead camera is no reason.
@@ -147,7 +177,7 @@ impl Pipeline {
             healthy: self.stuck().is_none(),
             cameras: cameras.iter().map(|camera| (camera.name.clone(), camera.status())).collect(),
             moves: self.node.routing.lock().moves(),
-            stages: deployment.stages.iter().map(|(name, stage)| (name.clone(), stage.status())).collect(),
+            stages: deployment.second.stage_statuses(),
             gallery_tracks: self.node.commons.identities.tracks(),
             ..Status::default()
         };
@@ -175,6 +205,7 @@ impl Pipeline {
         }
         troubles.extend(cameras.iter().filter_map(|camera| camera.recording.trouble()));
         troubles.extend(status.stages.values().flat_map(|stage| stage.troubles.clone()));
+        troubles.extend(deployment.troubles());
         status.degraded = [status.shortfalls(), troubles].concat();
         status
     }

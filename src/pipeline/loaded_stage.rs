@@ -66,6 +66,11 @@ impl LoadedStage {
         stage
     }
 
+    /// Stands in while the stage is prepared. It answers nothing, so rules that need it know that they were not checked.
+    pub fn absent(name: &Name, settings: &StageSettings) -> Self {
+        Self { traits: Arc::new(traits(name, settings, None)), places: Vec::new(), failure: None, doubts: Vec::new() }
+    }
+
     pub fn tiers(&self) -> impl Iterator<Item = &Arc<Tier>> {
         self.places.iter().map(|place| &place.open.tier)
     }

@@ -67,15 +67,18 @@ impl RunningNode {
     }
 
     /// Switches to `new`, and starts, stops or adjusts only the cameras that differ. It cannot fail.
+    /// Cameras whose model is still awaited are left out.
     pub fn commit(&self, config: &Config, new: Deployment) {
         let output = &self.commons.output;
+        let is_ready = |(_, camera): &(&Name, &CameraConfig)| !new.awaited.contains(&camera.model);
+        let wanted: BTreeMap<_, _> = config.cameras.iter().filter(is_ready).collect();
         let must_stop = |name: &Name, now: &CameraConfig| {
             let connection = |config: &CameraConfig| (config.ingest(), config.main_ingest(), config.enabled);
-            config.cameras.get(name).is_none_or(|next| connection(next) != connection(now))
+            wanted.get(name).is_none_or(|next| connection(next) != connection(now))
         };
         let stopped = self.stop_cameras(must_stop, Outage::planned("reload", EndReason::Reload));
-        let mut starting: Vec<_> = stopped.into_iter().filter(|it| config.cameras.contains_key(&it.name)).collect();
-        for (name, settings) in &config.cameras {
+        let mut starting: Vec<_> = stopped.into_iter().filter(|it| wanted.contains_key(&it.name)).collect();
+        for (&name, settings) in &wanted {
             let is_known = self.cameras.lock().contains_key(name);
             if !is_known {
                 output.camera_added(name);
@@ -92,13 +95,13 @@ impl RunningNode {
         if self.stop.is_raised() {
             return;
         }
-        let gone: Vec<_> = cameras.extract_if(.., |name, _| !config.cameras.contains_key(name)).collect();
+        let gone: Vec<_> = cameras.extract_if(.., |name, _| !wanted.contains_key(name)).collect();
         for camera in &starting {
             cameras.insert(camera.name.clone(), RunningCamera { camera: camera.clone(), reader: None });
         }
         let staying: Vec<_> = cameras.values().map(|running| running.camera.clone()).collect();
-        for (camera, settings) in staying.iter().zip(config.cameras.values()) {
-            camera.configure(settings, new.shadow_route(settings), new.stages_of(settings));
+        for (camera, settings) in staying.iter().zip(wanted.values()) {
+            camera.configure(settings, new.second.shadow_route(settings), new.second.stages_of(settings));
         }
         new.activate();
         let log = routing.update(&new, &staying, self.commons.pool.threads, Instant::now());
@@ -106,19 +109,43 @@ impl RunningNode {
             let reader = Reader::start(&camera, switched_on, pause * turn);
             cameras.insert(camera.name.clone(), RunningCamera { camera, reader });
         }
-        let is_retired = |tier: &&Arc<Tier>| !new.all_tiers().any(|kept| Arc::ptr_eq(kept, tier));
-        self.retired.lock().extend(old.all_tiers().filter(is_retired).map(Arc::downgrade));
+        let (old_tiers, new_tiers) = (old.all_tiers(), new.all_tiers());
+        let is_retired = |tier: &&Arc<Tier>| !new_tiers.iter().any(|kept| Arc::ptr_eq(kept, tier));
+        self.retired.lock().extend(old_tiers.iter().filter(is_retired).map(Arc::downgrade));
         *self.deployment.lock() = new;
         drop((cameras, routing));
 
         log.write(&mut Repeats::default());
         for (name, running) in gone {
-            for tier in old.all_tiers() {
+            for tier in &old_tiers {
                 tier.forget(running.camera.id);
             }
             output.camera_removed(&name);
         }
         for camera in staying {
+            camera.apply_effects();
+        }
+    }
+
+    /// Gives the cameras the stages and shadow models that have become ready since the last commit.
+    pub fn join_second_models(&self) {
+        // The lock keeps a commit from coming in between.
+        let cameras = self.cameras.lock();
+        let deployment = self.deployment();
+        let mut users = Vec::new();
+        for RunningCamera { camera, .. } in cameras.values().filter(|_| !self.stop.is_raised()) {
+            let settings = camera.config();
+            if settings.shadow.is_some() || !settings.stages.is_empty() {
+                camera.configure(
+                    &settings,
+                    deployment.second.shadow_route(&settings),
+                    deployment.second.stages_of(&settings),
+                );
+                users.push(camera.clone());
+            }
+        }
+        drop(cameras);
+        for camera in users {
             camera.apply_effects();
         }
     }
@@ -169,9 +196,9 @@ impl RunningNode {
         let mut warnings = Repeats::default();
         for tick in (0..).take_while(|_| !self.stop.wait(TICK)) {
             let (now, deployment) = (Instant::now(), self.deployment());
-            let retired = self.retired_tiers();
+            let others = [deployment.second.tiers(), self.retired_tiers()].concat();
             let serving = deployment.serving_tiers().map(|tier| (tier, deployment.tiers.len() > 1));
-            for (tier, has_peers) in serving.chain(deployment.side_tiers().chain(&retired).map(|tier| (tier, false))) {
+            for (tier, has_peers) in serving.chain(others.iter().map(|tier| (tier, false))) {
                 if let Err(error) = tier.watch(has_peers, now) {
                     warnings.warn(format!("tier {}: {error:#}", tier.name));
                 }
@@ -184,7 +211,7 @@ impl RunningNode {
                 log.write(&mut warnings);
                 self.commons
                     .identities
-                    .forget_old(|model| deployment.stages.values().any(|it| it.traits.model_id() == Some(model)));
+                    .forget_old(|model| deployment.second.stages().any(|it| it.traits.model_id() == Some(model)));
             }
             *self.last_tick.lock() = now;
         }

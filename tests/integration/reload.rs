@@ -1,5 +1,8 @@
 //! Changing the config of a running service.
 
+mod labels;
+mod slow_models;
+
 use std::collections::{BTreeSet, HashSet};
 use std::net::{TcpListener, TcpStream};
 use std::os::unix::fs::symlink;
