@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use watchpost::config::{Config, ConfigError, Overrides};
 
 use crate::support::process::{Finished, finish};
+use crate::support::receiver::SECRET;
 
 const CAMERA: &str = "[cameras.gate]\nurl = \"rtsp://gate.example/a\"\n";
 const TRIANGLE: &str = "[[0, 0], [1, 0], [1, 1]]";
@@ -351,7 +352,7 @@ fn every_config_example_in_the_docs_loads() {
             }
             let (text, flags) = (example.to_string(), Overrides::default());
             let loaded =
-                Config::from_bytes_with(text.as_bytes(), &page, &flags, &|_| Some("7".into()), &|_| Ok("7".into()));
+                Config::from_bytes_with(text.as_bytes(), &page, &flags, &|_| Some("7".into()), &|_| Ok(SECRET.into()));
             loaded.unwrap_or_else(|error| panic!("{error}\nin this example:\n{text}"));
             count += 1;
         }
@@ -364,7 +365,7 @@ fn the_configs_of_the_package_the_compose_file_and_the_fleet_load() {
     for name in ["packaging", "docker/config", "docker/kubernetes/base"] {
         let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(name).join("watchpost.toml");
         let (text, variable) = (std::fs::read(&path).unwrap(), |_: &str| Some("rtsp://gate.example".into()));
-        let loaded = Config::from_bytes_with(&text, &path, &Overrides::default(), &variable, &|_| Ok("7".into()));
+        let loaded = Config::from_bytes_with(&text, &path, &Overrides::default(), &variable, &|_| Ok(SECRET.into()));
         assert!(loaded.unwrap_or_else(|error| panic!("{error}")).camera("gate").is_ok());
     }
 }
