@@ -34,8 +34,12 @@ pub enum Input<'a> {
     /// The candidate model to compare with, if any.
     Shadow(Option<Arc<ModelTraits>>),
     Stages(Vec<Arc<StageTraits>>),
-    /// The alert of this name and time turned out to be false.
-    Withdrawn(Name, Utc),
+    /// What has become of the alert of this name and time. The caller owes one for each alert with `verify`.
+    Verdict {
+        alert: Name,
+        time: Utc,
+        is_held_back: bool,
+    },
     Frame(Frame, &'a Facts),
     /// A frame that was passed over in sleep. It is late by design, and has no deadline.
     Overdue(Frame, &'a Facts),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::alerts::{Alerts, TrackedFrame};
+use super::alerts::{Alerts, TrackedScene};
 use super::best_view::ViewChooser;
 use super::merge::{Merged, merge};
 use super::privacy::Privacy;
@@ -96,9 +96,11 @@ impl Results {
 
     pub fn end_tracks(&mut self, reason: EndReason, time: Utc, effects: &mut Vec<Effect>) {
         let changes = self.tracking.end(reason);
+        let (tracking, speeds, stages) = (&self.tracking, &self.speeds, &self.stages);
+        let scene = TrackedScene { tracking, speeds, stages, changes: &changes };
+        let alerts = self.alerts.end_stream(&scene, time, &self.config);
         self.tracking.tracker.begin_stream();
-        self.alerts.end_stream();
-        self.report_changes(changes, time, effects);
+        self.report_with_alerts(changes, alerts, time, effects);
         self.stages.end_stream(self.tracking.tracker.time());
     }
 
@@ -129,9 +131,8 @@ impl Results {
         }
         let concealment = self.privacy.concealment(&self.tracking.tracker, &plan, &merged.rejected, config);
         let (tracking, speeds, stages) = (&self.tracking, &self.speeds, &self.stages);
-        let seen =
-            TrackedFrame { frame: &frame, concealment: &concealment, tracking, speeds, stages, changes: &changes };
-        let alerts = self.alerts.observe(&seen, config);
+        let scene = TrackedScene { tracking, speeds, stages, changes: &changes };
+        let alerts = self.alerts.observe(&scene, &frame, &concealment, config);
         self.report_with_alerts(changes, alerts, frame.time, effects);
         let mut objects = self.tracking.tracker.objects();
         for object in &mut objects {
@@ -198,7 +199,9 @@ impl Results {
             EventKind::LineCross { line, direction, .. } => {
                 (Some((line, direction)), self.tracking.rules.total_since(line))
             }
-            EventKind::Alert { line, direction, .. } => (line.as_ref().zip(direction.as_ref()), None),
+            EventKind::Alert { line, direction, .. } | EventKind::AlertUnchecked { line, direction, .. } => {
+                (line.as_ref().zip(direction.as_ref()), None)
+            }
             _ => (None, None),
         };
         let direction_name = crossing.and_then(|(line, way)| self.config.lines.get(line)?.name_of(*way).cloned());
@@ -258,13 +261,27 @@ impl Results {
         time: Utc,
         effects: &mut Vec<Effect>,
     ) {
-        let mut raised = Vec::new();
-        for (Trigger { kind, objects, unchecked }, view) in alerts {
+        let (mut raised, mut not_checked) = (Vec::new(), Vec::new());
+        for (Trigger { kind, objects, unchecked, queued_as }, view) in alerts {
             let event =
                 TrackEvent { kind, subject: objects[0].subject.clone(), initial: objects[0].found_at.is_some() };
-            raised.push((Occurrence { unchecked, ..self.describe(event, time) }, view));
+            let event = Occurrence { unchecked, ..self.describe(event, time) };
+            match queued_as {
+                Some(key) => {
+                    let (alerts, config) = (vec![(event, view)], self.config.clone());
+                    self.alerts.queue(key, AlertedFrame { events: Vec::new(), alerts, config });
+                }
+                None if matches!(event.kind, EventKind::AlertUnchecked { .. }) => not_checked.push(event),
+                None => raised.push((event, view)),
+            }
         }
-        let events: Vec<_> = changes.into_iter().map(|change| self.describe(change, time)).collect();
+        let mut events: Vec<_> = changes.into_iter().map(|change| self.describe(change, time)).collect();
+        for event in not_checked {
+            // A track's end is its last event.
+            let is_end =
+                |it: &Occurrence| matches!(it.kind, EventKind::ObjectEnd { .. }) && it.subject == event.subject;
+            events.insert(events.iter().position(is_end).unwrap_or(events.len()), event);
+        }
         if raised.is_empty() {
             effects.extend(events.into_iter().map(Effect::Event));
         } else {

@@ -103,7 +103,10 @@ impl Analysis {
             }
             Input::Shadow(model) => self.set_shadow(model),
             Input::Stages(stages) => self.results.stages.configure(stages, self.results.tracking.tracker.time()),
-            Input::Withdrawn(alert, time) => self.results.alerts.withdraw(&alert, time),
+            Input::Verdict { alert, time, is_held_back } => {
+                let raised = self.results.alerts.verdict(&alert, time, is_held_back);
+                effects.extend(raised.into_iter().map(Box::new).map(Effect::Alerts));
+            }
             Input::Frame(frame, facts) => self.admit(frame, facts, false, context, effects),
             Input::Overdue(frame, facts) => self.admit(frame, facts, true, context, effects),
             Input::Asleep(asleep) => self.status.set_asleep(asleep),
@@ -173,7 +176,9 @@ impl Analysis {
         // With the gate off, every frame was asked for.
         let is_wanted = self.config.gate != Mode::Off || self.config.sleep == Sleep::Always;
         let allows = |quiet| self.config.sleep.allows(keyframe_interval, quiet);
-        is_wanted && self.connected == Some(true) && self.activity.quiet(now).is_some_and(allows)
+        // An alert that falls due before the next keyframe would be late.
+        let is_due = self.results.alerts.is_due_within(keyframe_interval);
+        is_wanted && !is_due && self.connected == Some(true) && self.activity.quiet(now).is_some_and(allows)
     }
 
     /// Whether the frames before this keyframe, which comes so long `after` the last frame, must be analysed after all.

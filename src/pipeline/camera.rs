@@ -20,7 +20,7 @@ use crate::analysis::{Allowance, Analysis, CameraStatus, Effect, Input, Outage, 
 use crate::config::CameraConfig;
 use crate::schedule::{CameraId, LaneKey, LaneNeeds, Role};
 use crate::telemetry::Histogram;
-use crate::types::Name;
+use crate::types::{EventKind, EventRecord, Name};
 
 /// With this many reports waiting for the output, further frames are dropped.
 const MOST_REPORTS_WAITING: usize = 16;
@@ -103,12 +103,14 @@ impl Camera {
         });
         let camera = Arc::new(Self { name, id, recording, commons: commons.clone(), state, changed: Condvar::new() });
         let weak = Arc::downgrade(&camera);
-        let withdraw = Arc::new(move |alert, time| {
-            if let Some(camera) = weak.upgrade() {
-                camera.note(Input::Withdrawn(alert, time));
+        let tell_verdict = Arc::new(move |event: &EventRecord| {
+            if let (Some(camera), EventKind::Alert { alert, .. }) = (weak.upgrade(), &event.kind) {
+                let verdict = Input::Verdict { alert: alert.clone(), time: event.time, is_held_back: event.held_back };
+                camera.step(camera.state.lock(), verdict);
+                camera.apply_effects_later();
             }
         });
-        let outlet = Outlet::new(camera.name.clone(), commons.output.clone(), camera.recording.clone(), withdraw);
+        let outlet = Outlet::new(camera.name.clone(), commons.output.clone(), camera.recording.clone(), tell_verdict);
         camera.state.lock().outlet = Some(outlet);
         camera.resume_saved();
         camera

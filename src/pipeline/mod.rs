@@ -32,7 +32,7 @@ pub(crate) use analyzer::LosslessRun;
 pub(crate) use camera::Camera;
 pub use live::Pipeline;
 pub(crate) use loaded_model::LoadedModel;
-pub use output::{AlertReport, FrameReport, Output, Withdraw};
+pub use output::{AlertReport, FrameReport, Output, TellVerdict};
 pub(crate) use pin::pin;
 pub(crate) use reader::CameraListener;
 pub use status::{LlmStatus, MoveCount, Reloads, StageStatus, Status, TierCounts, TierStatus};

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::recording::CameraRecording;
-use super::{AlertReport, FrameReport, Output, Withdraw};
+use super::{AlertReport, FrameReport, Output, TellVerdict};
 use crate::analysis::{AlertedFrame, BestView, Effect, FrameResult, Occurrence};
 use crate::telemetry::Repeats;
 use crate::threads::contained;
@@ -14,13 +14,18 @@ pub(super) struct Outlet {
     camera: Name,
     output: Arc<dyn Output>,
     recording: Arc<CameraRecording>,
-    withdraw: Withdraw,
+    tell_verdict: TellVerdict,
     warnings: Repeats,
 }
 
 impl Outlet {
-    pub fn new(camera: Name, output: Arc<dyn Output>, recording: Arc<CameraRecording>, withdraw: Withdraw) -> Self {
-        Self { camera, output, recording, withdraw, warnings: Repeats::default() }
+    pub fn new(
+        camera: Name,
+        output: Arc<dyn Output>,
+        recording: Arc<CameraRecording>,
+        tell_verdict: TellVerdict,
+    ) -> Self {
+        Self { camera, output, recording, tell_verdict, warnings: Repeats::default() }
     }
 
     /// Returns the views that the output refused. A panic in the output costs this effect only.
@@ -67,7 +72,7 @@ impl Outlet {
             alerts: alerts.into_iter().map(|(alert, view)| (self.with_id(alert), view)).collect(),
             config: &config,
             recording: &self.recording,
-            withdraw: self.withdraw.clone(),
+            tell_verdict: self.tell_verdict.clone(),
         });
     }
 

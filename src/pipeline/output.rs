@@ -32,11 +32,12 @@ pub struct AlertReport<'a> {
     pub(crate) alerts: Vec<(EventRecord, AlertView)>,
     pub(crate) config: &'a CameraConfig,
     pub(crate) recording: &'a CameraRecording,
-    pub(crate) withdraw: Withdraw,
+    pub(crate) tell_verdict: TellVerdict,
 }
 
-/// Tells the camera that the alert of this name and time was false, so that it begins no cooldown.
-pub type Withdraw = Arc<dyn Fn(Name, Utc) + Send + Sync>;
+/// Tells the camera whether this alert is held back. Every alert with `verify` is owed one call, because those within its
+/// cooldown wait for it.
+pub type TellVerdict = Arc<dyn Fn(&EventRecord) + Send + Sync>;
 
 /// Called on the engine's threads, in order for each camera. A call may ask the pipeline for its status.
 /// While one blocks, its camera's frames wait, and are then dropped. As many blocked calls as there are cores hold
@@ -75,6 +76,7 @@ pub trait Output: Send + Sync {
     #[doc(hidden)]
     fn alerts(&self, report: AlertReport) {
         report.events.iter().chain(report.alerts.iter().map(|(alert, _)| alert)).for_each(|event| self.record(event));
+        report.alerts.iter().for_each(|(alert, _)| (report.tell_verdict)(alert));
     }
     /// When each of a camera's alerts was last raised in an earlier run.
     #[doc(hidden)]

@@ -7,12 +7,15 @@ use parking_lot::Mutex;
 
 use crate::config::CameraConfig;
 use crate::ingest::{Facts, Failure, Listener, PacketLog, Player, SourceSettings, Stop};
+use crate::rules::AlertSettings;
 use crate::telemetry::Repeats;
 use crate::threads::contained;
 use crate::types::Frame;
 
 /// An alert comes so late after its frame if the camera slept.
 const LONGEST_DELAY: Duration = Duration::from_secs(12);
+/// And this much later if it has waited for the verdicts on earlier ones.
+const QUEUE_DELAY: Duration = Duration::from_secs(60);
 const PAUSE_AFTER_PANIC: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
@@ -35,7 +38,11 @@ impl Listener for Unheard {
 
 impl CameraRecording {
     pub(super) fn configure(&self, config: &CameraConfig) {
-        let before = config.alerts.values().filter_map(|alert| Some(alert.clip?.before.0)).max();
+        let queued_for = |alert: &AlertSettings| match alert.verify.is_some() && !alert.cooldown.0.is_zero() {
+            true => QUEUE_DELAY,
+            false => Duration::ZERO,
+        };
+        let before = config.alerts.values().filter_map(|alert| Some(alert.clip?.before.0 + queued_for(alert))).max();
         self.analysed.keep(before.map(|before| before + LONGEST_DELAY));
         self.main.keep(config.main_ingest().map(|_| before.unwrap_or_default() + LONGEST_DELAY));
     }

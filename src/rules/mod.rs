@@ -14,7 +14,7 @@ use std::collections::BTreeMap;
 
 use jiff::tz::TimeZone;
 
-pub use alert::{AlertFrame, AlertRule, AlertSettings, AttributeState, Tracked, Trigger};
+pub use alert::{AlertFrame, AlertMoment, AlertRule, AlertSettings, AttributeState, Tracked, Trigger};
 pub use anchor::Anchor;
 pub use filter::{BoxFilter, LabelLimits, RejectReason};
 pub use ground::Ground;

@@ -145,7 +145,7 @@ pub struct EventRecord {
     /// In an `object.update`: the stages whose answer is new.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub changed: Vec<Name>,
-    /// In an alert: the stages of its `attributes` that gave no answer in time.
+    /// In an `alert.unchecked`: the stages of the rule's `attributes` that gave no answer in time.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unchecked: Vec<Name>,
     /// In an alert with `verify`: whether the language model said yes.
@@ -288,6 +288,18 @@ pub enum EventKind {
     #[serde(rename = "alert.described")]
     #[non_exhaustive]
     AlertDescribed { alert: Name, alert_id: String, text: String },
+    /// The rule named `alert` is not met, because the stages in `unchecked` gave no answer. This is no alert.
+    #[serde(rename = "alert.unchecked")]
+    #[non_exhaustive]
+    AlertUnchecked {
+        alert: Name,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        zone: Option<Name>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        line: Option<Name>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        direction: Option<Direction>,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]

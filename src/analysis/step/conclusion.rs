@@ -59,7 +59,10 @@ impl Analysis {
                 effects.push(Effect::warning(warning));
                 effects.push(self.results.camera_event(EventKind::CameraFrozen, context.utc));
             }
-            Outcome::Online => self.announce(CameraState::Online, EventKind::CameraOnline, context, effects),
+            Outcome::Online => {
+                self.results.alerts.begin_stream();
+                self.announce(CameraState::Online, EventKind::CameraOnline, context, effects);
+            }
             Outcome::Offline(Outage { reason, tracks, .. }) => {
                 self.results.end_tracks(tracks, context.utc, effects);
                 self.announce(CameraState::Offline, EventKind::CameraOffline { reason }, context, effects);

@@ -6,13 +6,13 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::rig::{Rig, config, model, person};
-use crate::analysis::{Allowance, Input, ModelTraits, Placement, StageTraits};
+use crate::analysis::{Allowance, Input, ModelTraits, Outage, Placement, StageTraits};
 use crate::infer::task::{Findings, Query};
 use crate::model::ModelTask;
 use crate::prepare::Canvas;
 use crate::schedule::{DropReason, ModelId};
 use crate::track::{GallerySettings, Identified};
-use crate::types::{BBox, Detection, Figure, Keypoint, Point, Size};
+use crate::types::{BBox, Detection, EventKind, Figure, Keypoint, Point, Size};
 
 const EVERY: Duration = Duration::from_secs(10);
 
@@ -138,7 +138,7 @@ fn a_crossing_waits_for_its_attribute() {
 }
 
 #[test]
-fn a_stage_that_fails_or_is_shed_costs_no_frame_and_no_alert() {
+fn a_stage_that_fails_or_is_shed_costs_no_frame_and_meets_no_rule() {
     for tier_load in [0.0, 1.2] {
         let mut rig = rig(ModelTask::Classify, no_helmet());
         let allowance = Allowance { tier_load, ..Allowance::UNLIMITED };
@@ -149,8 +149,44 @@ fn a_stage_that_fails_or_is_shed_costs_no_frame_and_no_alert() {
             (asked.is_empty(), counts.shed > 0, counts.failed),
             (tier_load > 1.0, tier_load > 1.0, asked.len() as u64)
         );
-        assert_eq!((rig.messages.len(), rig.alerts.len()), (40, 1));
-        assert!(rig.alerts[0].0.unchecked == ["helmet".into()] && rig.alerts[0].0.stream_time.0.as_secs() < 5);
+        assert_eq!((rig.messages.len(), rig.alerts.len()), (40, 0));
+        let [event] = rig.events_of("alert.unchecked")[..] else { panic!("{:?}", rig.events) };
+        assert!(event.unchecked == ["helmet".into()] && event.stream_time.0.as_secs() < 5);
+    }
+}
+
+/// Is in view for under 2 s.
+fn dashing(frame: usize) -> Vec<BBox> {
+    vec![person(if frame < 4 { -99.0 } else { 10.0 + 20.0 * frame as f32 })]
+}
+
+#[test]
+fn every_kind_of_rule_says_once_that_it_was_not_checked_however_the_track_ends() {
+    for mut rule in [json!({}), json!({"line": "door"}), json!({"more_than": 0})] {
+        rule["attributes"] = json!({"helmet": "no"});
+        // The stream ends with the object in view, or long after it has left.
+        for frames in [11, 60].into_iter().skip(usize::from(rule["more_than"] == 0)) {
+            let mut rig = rig(ModelTask::Classify, rule.clone());
+            play(&mut rig, frames, if rule["more_than"] == 0 { pacing } else { dashing }, |_, _| None);
+            rig.step(Input::Offline(Outage::failure("unplugged".into())));
+            assert_eq!((rig.alerts.len(), rig.events_of("alert.unchecked").len()), (0, 1), "{rule}, {frames} frames");
+            let last = rig.events.iter().rfind(|event| event.subject.is_some()).unwrap();
+            assert!(matches!(last.kind, EventKind::ObjectEnd { .. }), "{rule}, {frames} frames");
+        }
+    }
+}
+
+#[test]
+fn a_late_answer_meets_the_rule_and_finds_no_cooldown() {
+    let crosses_and_stays =
+        |frame: usize| vec![person(if frame < 4 { -99.0 } else { 100.0 + 10.0 * frame.min(12) as f32 })];
+    for mut rule in [json!({}), json!({"line": "door"}), json!({"more_than": 0})] {
+        (rule["attributes"], rule["cooldown"]) = (json!({"helmet": "no"}), json!("1h"));
+        for (chance, alerts) in [(0.05, 1), (0.95, 0)] {
+            let mut rig = rig(ModelTask::Classify, rule.clone());
+            play(&mut rig, 60, crosses_and_stays, |frame, _| yes(chance).filter(|_| frame > 30));
+            assert_eq!((rig.events_of("alert.unchecked").len(), rig.alerts.len()), (1, alerts), "{rule}");
+        }
     }
 }
 
@@ -158,7 +194,7 @@ fn a_stage_that_fails_or_is_shed_costs_no_frame_and_no_alert() {
 fn a_stage_that_never_answers_is_given_one_question() {
     let mut rig = rig(ModelTask::Classify, no_helmet());
     rig.play(40, pacing);
-    assert_eq!((rig.open.len(), rig.messages.len(), rig.alerts.len()), (1, 40, 1));
+    assert_eq!((rig.open.len(), rig.messages.len(), rig.events_of("alert.unchecked").len()), (1, 40, 1));
 }
 
 #[test]

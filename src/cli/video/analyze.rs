@@ -105,11 +105,14 @@ impl Output for ResultWriter {
     fn alerts(&self, report: AlertReport) {
         report.events.iter().for_each(|event| self.record(event));
         for (alert, view) in report.alerts {
-            match self.llm.as_ref().zip(AlertQuestions::of(&alert, report.config, &report.withdraw)) {
+            match self.llm.as_ref().zip(AlertQuestions::of(&alert, report.config, &report.tell_verdict)) {
                 Some((llm, questions)) => {
                     ask_at_once(llm, alert, &questions, &view, &self.stop).iter().for_each(|it| self.record(it))
                 }
-                None => self.record(&alert),
+                None => {
+                    self.record(&alert);
+                    (report.tell_verdict)(&alert);
+                }
             }
         }
     }

@@ -3,12 +3,15 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use anyhow::bail;
+
 use crate::cli::output;
-use crate::config::{CameraShapes, Config, Overrides, Shard};
+use crate::config::{CameraConfig, CameraShapes, Config, ConfigError, Overrides, Problem, Shard, StageSettings};
 use crate::infer;
 use crate::ingest::Source;
-use crate::model::is_path;
+use crate::model::{ModelStore, is_path, manifest};
 use crate::table::counted;
+use crate::types::same_label;
 
 #[derive(clap::Args)]
 pub struct CheckArgs {
@@ -38,33 +41,61 @@ fn named_files(config: &Config) -> BTreeSet<&Path> {
     models.map(Path::new).chain(recordings).chain(cameras().filter_map(|camera| camera.ca_file.as_deref())).collect()
 }
 
-/// What is wrong with the keys of each stage whose file is on this machine, or left for watchpost to guess.
-fn stage_advice(config: &Config) -> Vec<String> {
-    let mut advice = Vec::new();
-    for (name, stage) in
-        config.stages.iter().filter(|(_, stage)| is_path(&stage.model) && Path::new(&stage.model).exists())
-    {
-        match stage.model_file(&config.models).and_then(|file| infer::inspect(&file)) {
-            Ok(found) => {
-                advice.extend(found.assumptions.iter().map(|assumption| format!("stage {name}: {assumption}")))
-            }
-            Err(error) => advice.push(format!("stage {name} will not run: {error:#}")),
-        }
+/// Whether the stage's model can be looked at without a download. A missing file counts if the cameras' own files are
+/// here, since this is then the machine that runs the config.
+fn is_local(stage: &StageSettings, config: &Config) -> bool {
+    fn source<'a>(name: &'a str, config: &'a Config) -> &'a str {
+        config.models.get(name).map_or(name, |settings| &settings.source)
     }
-    advice
+    let is_here = |name: &str| is_path(source(name, config)) && Path::new(source(name, config)).exists();
+    let has_its_files = |camera: &CameraConfig| {
+        camera.model.as_deref().is_some_and(is_here) || matches!(&camera.url, Some(Source::Path(path)) if path.exists())
+    };
+    match manifest(source(&stage.model, config)) {
+        Some(manifest) => ModelStore::from_environment().has(manifest),
+        None if is_path(source(&stage.model, config)) => {
+            is_here(&stage.model) || config.cameras.values().any(has_its_files)
+        }
+        None => false,
+    }
 }
 
-fn advice(config: &Config) -> Vec<String> {
+/// What the stage's file leaves for watchpost to guess, or why it cannot run.
+fn inspect_stage(stage: &StageSettings, config: &Config) -> anyhow::Result<Vec<&'static str>> {
+    let found = infer::inspect(&stage.model_file(&config.models)?)?;
+    let is_unknown = |wanted: &&String| !found.labels.iter().any(|label| same_label(label, wanted));
+    if let Some(wanted) = stage.find.iter().flatten().find(is_unknown) {
+        bail!("it has no label {wanted:?} to `find`; `watchpost models inspect` lists its labels");
+    }
+    Ok(found.assumptions)
+}
+
+/// The warnings about a config that has loaded, and its stages that cannot run.
+fn examine(config: &Config) -> (Vec<String>, Vec<Problem>) {
     let of_camera = |(name, camera)| {
         CameraShapes::of(camera).warnings().into_iter().map(move |warning| format!("camera {name}: {warning}"))
     };
-    config.cameras.iter().flat_map(of_camera).chain(config.alert_warnings()).chain(stage_advice(config)).collect()
+    let mut warnings: Vec<_> = config.cameras.iter().flat_map(of_camera).chain(config.alert_warnings()).collect();
+    let mut problems = Vec::new();
+    for (name, stage) in config.stages.iter().filter(|(_, stage)| is_local(stage, config)) {
+        match inspect_stage(stage, config) {
+            Ok(assumptions) => warnings.extend(assumptions.iter().map(|it| format!("stage {name}: {it}"))),
+            Err(error) => {
+                let (key, message) = (format!("stages.{name}"), format!("it will not run: {error:#}"));
+                problems.push(Problem { line: None, key, message, excerpt: None });
+            }
+        }
+    }
+    (warnings, problems)
 }
 
 pub fn run(args: CheckArgs) -> anyhow::Result<()> {
     let path = super::run::config_path(args.config)?;
-    let loaded = Config::load(&path, &Overrides { shard: args.shard, ..Overrides::default() });
-    let warnings = loaded.as_ref().map(advice).unwrap_or_default();
+    let mut loaded = Config::load(&path, &Overrides { shard: args.shard, ..Overrides::default() });
+    let (warnings, problems) = loaded.as_ref().map(examine).unwrap_or_default();
+    if !problems.is_empty() {
+        loaded = Err(ConfigError { file: Some(path.clone()), problems });
+    }
     if args.json && !args.print {
         let problems = loaded.as_ref().err().map_or(&[][..], |error| &error.problems);
         output::print(serde_json::json!({ "valid": loaded.is_ok(), "problems": problems, "warnings": warnings }))?;

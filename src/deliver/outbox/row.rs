@@ -10,7 +10,7 @@ use crate::deliver::settings::Stream;
 use crate::types::{EventRecord, Name};
 
 // Quotes in a name are escaped, so these occur only as fields. The picture is the last field.
-const ALERT_TYPE: &str = r#""type":"alert"#;
+const ALERT_TYPE: &str = r#""type":"alert""#;
 const DESCRIPTION_TYPE: &str = r#""type":"alert.described""#;
 const HELD_BACK_FIELD: &str = r#","held_back":true"#;
 const PICTURE_FIELD: &str = r#","picture_base64":""#;
@@ -49,7 +49,7 @@ impl Row {
     }
 
     pub fn stream(&self) -> Stream {
-        if self.json.contains(ALERT_TYPE) { Stream::Alerts } else { Stream::Events }
+        if self.json.contains(ALERT_TYPE) || self.is_description() { Stream::Alerts } else { Stream::Events }
     }
 
     pub fn is_description(&self) -> bool {

@@ -1,5 +1,7 @@
 //! The times of day and the days at which an alert applies.
 
+use std::time::Duration;
+
 use jiff::civil::DateTime;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -50,6 +52,13 @@ pub(super) fn applies(hours: Option<&Hours>, days: Option<&[Day]>, local: DateTi
         let is_overnight = end < start;
         (minute >= start && (is_overnight || minute < end) && is_day(0)) || (is_overnight && minute < end && is_day(1))
     })
+}
+
+/// How long it is until they begin, if that is at the next full minute.
+pub(super) fn begin_in(hours: Option<&Hours>, days: Option<&[Day]>, local: DateTime) -> Option<Duration> {
+    let into_minute = Duration::new(local.second() as u64, local.subsec_nanosecond() as u32);
+    let wait = Duration::from_secs(60) - into_minute;
+    (!applies(hours, days, local) && applies(hours, days, local.checked_add(wait).ok()?)).then_some(wait)
 }
 
 fn minute_of_day(text: &str) -> Result<u16, String> {

@@ -88,7 +88,7 @@ impl EvidenceDesk {
         for (mut alert, view) in std::mem::take(&mut report.alerts) {
             commons.start_clip(&mut alert, view.frame.arrived, &report);
             commons.add_picture(&mut alert, &view, &view.frame.pixels);
-            let questions = AlertQuestions::of(&alert, report.config, &report.withdraw);
+            let questions = AlertQuestions::of(&alert, report.config, &report.tell_verdict);
             if questions.as_ref().is_some_and(AlertQuestions::verifies) {
                 mark_unverified(&mut alert, "the node stopped before the answer came");
             }

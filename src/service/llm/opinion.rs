@@ -5,12 +5,12 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::client::chat;
-use super::verdict::verdict;
+use super::verdict::{INSTRUCTION, verdict};
 use crate::analysis::AlertView;
 use crate::config::{CameraConfig, LlmSettings};
 use crate::draw::track_colour;
 use crate::ingest::Stop;
-use crate::pipeline::Withdraw;
+use crate::pipeline::TellVerdict;
 use crate::service::concealed::concealed_sheet;
 use crate::types::{Event, EventKind, EventRecord, Pixels};
 
@@ -21,16 +21,16 @@ const QUALITY: u8 = 85;
 pub struct AlertQuestions {
     pub(super) verify: Option<String>,
     pub(super) describe: Option<String>,
-    withdraw: Withdraw,
+    tell_verdict: TellVerdict,
 }
 
 impl AlertQuestions {
     /// `None` if its rule asks nothing.
-    pub fn of(alert: &EventRecord, config: &CameraConfig, withdraw: &Withdraw) -> Option<Self> {
+    pub fn of(alert: &EventRecord, config: &CameraConfig, tell_verdict: &TellVerdict) -> Option<Self> {
         let EventKind::Alert { alert: name, .. } = &alert.kind else { return None };
         let rule = config.alerts.get(name).filter(|rule| rule.verify.is_some() || rule.describe.is_some())?;
-        let verify = rule.verify.as_ref().map(|question| format!("{question} Begin your answer with yes or no."));
-        Some(Self { verify, describe: rule.describe.clone(), withdraw: withdraw.clone() })
+        let verify = rule.verify.as_ref().map(|question| format!("{question} {INSTRUCTION}"));
+        Some(Self { verify, describe: rule.describe.clone(), tell_verdict: tell_verdict.clone() })
     }
 
     /// Whether the alert has to wait for an answer.
@@ -41,13 +41,11 @@ impl AlertQuestions {
     pub(super) fn record_verdict(&self, alert: &mut EventRecord, answer: Result<String>) {
         match answer.as_deref().map(verdict) {
             Ok(Some(is_yes)) => (alert.verified, alert.held_back, alert.verify_error) = (Some(is_yes), !is_yes, None),
-            Ok(None) => mark_unverified(alert, "the answer is neither yes nor no"),
+            Ok(None) => mark_unverified(alert, "the answer is neither yes nor no alone"),
             Err(error) => mark_unverified(alert, &format!("{error:#}")),
         }
         alert.verify_answer = answer.ok();
-        if let (EventKind::Alert { alert: name, .. }, true) = (&alert.kind, alert.held_back) {
-            (self.withdraw)(name.clone(), alert.time);
-        }
+        (self.tell_verdict)(alert);
     }
 }
 

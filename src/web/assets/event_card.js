@@ -21,6 +21,7 @@ function inWords(event) {
     "line.cross": `${who} crossed ${line} ${direction_name ?? direction}`,
     alert: `Alert ${alert}: ${label}`,
     "alert.described": `Description of ${alert}`,
+    "alert.unchecked": `${who} could not be checked for ${alert}`,
     "camera.online": "Camera online",
     "camera.offline": `Camera offline: ${reason}`,
     "camera.frozen": "The picture is frozen",

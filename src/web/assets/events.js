@@ -12,6 +12,7 @@ const TYPES = [
   ["", "All"],
   ["alert", "Alerts"],
   ["alert.described", "Descriptions"],
+  ["alert.unchecked", "Unchecked rules"],
   ["object", "Objects"],
   ["object.start", "Objects that appear"],
   ["object.end", "Objects that go"],

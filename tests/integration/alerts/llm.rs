@@ -1,6 +1,10 @@
 //! A language model's verdicts and descriptions, and alerts that outlive its faults.
 
+use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use axum::http::StatusCode;
+use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::examples::example;
@@ -8,6 +12,7 @@ use super::pictures::{BUILDING, is_masked};
 use super::{ANYONE, camera, decode, first_event};
 use crate::console::address;
 use crate::events::{first_seconds, still_scene};
+use crate::sleep::{X264, clip};
 use crate::support::broker::Broker;
 use crate::support::browser::Browser;
 use crate::support::chat_server::{ChatServer, Reply};
@@ -23,7 +28,7 @@ fn llm(url: &str, keys: &str) -> String {
 #[test]
 fn a_no_stays_in_the_history_and_begins_no_cooldown_and_a_yes_is_sent_and_described() {
     let server = ChatServer::start(|question, earlier| match earlier {
-        0 => Reply::Says("No, that is a post.".into()),
+        0 => Reply::Says("No.".into()),
         _ if question.text.contains("yes or no") => Reply::Says("<think>no</think> Yes.".into()),
         _ => Reply::Says("Walking.\n\",\"held_back\":true".into()),
     });
@@ -45,16 +50,70 @@ fn a_no_stays_in_the_history_and_begins_no_cooldown_and_a_yes_is_sent_and_descri
 
     eventually("the history", || node.list("/api/events?type=alert").len() == 2);
     let held_back = first_event(&node, "type=alert");
-    assert!(held_back["held_back"] == true && held_back["verify_answer"] == "No, that is a post.", "{held_back}");
+    assert!(held_back["held_back"] == true && held_back["verify_answer"] == "No.", "{held_back}");
     assert_eq!(decode(&node.download(&held_back["picture"])).width(), 768);
     assert_eq!(node.status()["llm"]["held_back"], 1);
     assert!(node.get("/metrics").unwrap().1.contains("watchpost_llm_questions_total{outcome=\"described\"} 1"));
 
     let mut browser = Browser::open(&address(&node, "events?alert=prowler"));
-    browser.wait_for(".event[data-type=alert]", "Held back: No, that is a post.");
+    browser.wait_for(".event[data-type=alert]", "Held back: No.");
     browser.wait_for(".event[data-type=alert]", "Verified");
     browser.wait_for(".event[data-type='alert.described']", "Walking. \",\"held_back\":true");
     browser.check_page("review-verified");
+}
+
+#[test]
+fn a_real_alert_behind_a_false_one_is_sent_and_only_one_that_is_sent_starts_a_cooldown() {
+    static MAY_ANSWER: AtomicBool = AtomicBool::new(false);
+    static ASKED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    // Each question names its first answer and its later ones.
+    let server = ChatServer::start(|question, _| {
+        let position = usize::from(!ASKED.lock().insert(question.text.clone()));
+        Reply::SaysAfter(&MAY_ANSWER, question.text.split(' ').nth(position).unwrap().into())
+    });
+    let folder = tempfile::tempdir().unwrap();
+    let yard = camera("yard", clip(folder.path().join("two.mp4"), 9, &[0.5, 4.5], "null", X264));
+    let rule = |answers| format!("[alerts.'{answers}']\nline = 'middle'\ncooldown = '1h'\nverify = '{answers} ?'\n");
+    let mut node = Node::start(&format!(
+        "[history]\n{}{yard}size = 384\nlines.middle.points = [[0.5, 0], [0.5, 1]]\n{}",
+        llm(&server.url, "timeout = '10m'\nmax_concurrent = 3"),
+        ["no yes", "yes yes", "no no"].map(rule).concat()
+    ));
+    let times = |events: Vec<Value>| events.iter().map(|event| event["stream_time"].clone()).collect::<Vec<_>>();
+    let sent = |node: &Node, rule: &str| {
+        times(node.events("yard", "alert").into_iter().filter(|alert| alert["alert"] == rule).collect())
+    };
+    eventually("two tracks that have crossed and ended", || {
+        let ends = node.events("yard", "object.end");
+        let has_ended = |crossing: &&Value| ends.iter().any(|end| end["track"] == crossing["track"]);
+        node.events("yard", "line.cross").iter().filter(has_ended).count() >= 2
+    });
+    MAY_ANSWER.store(true, Ordering::Relaxed);
+    eventually("the verdicts", || node.events("yard", "alert").len() >= 2);
+    let crossings = times(node.events("yard", "line.cross"));
+    eventually("a no for every crossing", || {
+        node.status()["llm"]["held_back"] == node.events("yard", "line.cross").len() + 1
+    });
+    node.stop();
+    assert_eq!([sent(&node, "yes yes"), sent(&node, "no yes")], [&crossings[..1], &crossings[1..2]]);
+
+    let asked_before = server.questions.lock().len();
+    node.restart();
+    eventually("another no", || node.status()["llm"]["held_back"].as_u64() > Some(0));
+    assert!(server.questions.lock()[asked_before..].iter().all(|question| question.text.starts_with("no no")));
+}
+
+#[test]
+fn only_a_clear_no_holds_an_alert_back() {
+    const ANSWERS: [&str; 3] = ["No doubt, that is a person.", "No, it is too dark to tell.", "No."];
+    let server = ChatServer::start(|_, earlier| Reply::Says(ANSWERS[earlier].into()));
+    let folder = tempfile::tempdir().unwrap();
+    let (clip, path) = (still_scene(folder.path(), 2, 2, "null"), folder.path().join("watchpost.toml"));
+    std::fs::write(&path, llm(&server.url, "") + &camera("yard", &clip) + ANYONE + "verify = 'A person?'").unwrap();
+    let events = analyze(&clip, &["--events", "-c", path.to_str().unwrap()]).messages();
+    let alerts = events.iter().filter(|event| event["type"] == "alert");
+    assert_eq!(alerts.map(|alert| alert["held_back"] == true).collect::<Vec<_>>(), [false, false, true]);
+    assert!(server.questions.lock()[0].text.contains("unsure"));
 }
 
 #[test]

@@ -84,6 +84,7 @@ fn a_wrong_or_missing_key_is_named() {
         (colour("task = 'pose'"), "check `task`"),
         (colour("on = ['persn']"), "which this camera does not find"),
         (one_stage("model = 'pose.onnx'\ntask = 'classify'"), "the file is a pose model"),
+        (one_stage("model = 'pose.onnx'\nfind = ['giraffe']"), "no label \"giraffe\" to `find`"),
         (colour("").replace("'Test'", "'tset'"), "there is no stage \"tset\""),
         (
             colour("task = 'classify'\nlabels = ['no', 'yes']") + "[alerts.a]\nattributes = { test = 'none' }",
@@ -92,8 +93,8 @@ fn a_wrong_or_missing_key_is_named() {
         (colour("") + "[alerts.a]\nverify = 'Is it real?'", "add [llm]"),
     ] {
         std::fs::write(&path, &config).unwrap();
-        let stderr = finish(&["check", "-c", path.to_str().unwrap()]).stderr;
-        assert!(stderr.contains(named), "{config}\n{stderr}");
+        let checked = finish(&["check", "-c", path.to_str().unwrap()]);
+        assert!(checked.code == Some(2) && checked.stderr.contains(named), "{config}\n{}", checked.stderr);
     }
     let model = folder.path().join("colour.onnx");
     street().save(folder.path().join("street.png")).unwrap();

@@ -1,6 +1,8 @@
 //! A chat server on loopback that says what a test tells it to.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use axum::http::{HeaderMap, StatusCode};
 use axum::routing::post;
@@ -20,6 +22,8 @@ pub struct Question {
 
 pub enum Reply {
     Says(String),
+    /// Once the flag is set.
+    SaysAfter(&'static AtomicBool, String),
     /// With a body that quotes the key.
     Refuses(StatusCode),
     Hangs,
@@ -54,8 +58,13 @@ impl ChatServer {
             let question = question(&headers, &body);
             let reply = reply(&question, asked.lock().len());
             asked.lock().push(question.clone());
+            while matches!(reply, Reply::SaysAfter(flag, _) if !flag.load(Ordering::Relaxed)) {
+                tokio::time::sleep(Duration::from_millis(20)).await;
+            }
             match reply {
-                Reply::Says(text) => (StatusCode::OK, Json(json!({"choices": [{"message": {"content": text}}]}))),
+                Reply::Says(text) | Reply::SaysAfter(_, text) => {
+                    (StatusCode::OK, Json(json!({"choices": [{"message": {"content": text}}]})))
+                }
                 Reply::Refuses(status) => (status, Json(json!({"error": question.authorization}))),
                 Reply::Hangs => std::future::pending().await,
             }
