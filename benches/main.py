@@ -80,7 +80,7 @@ def parse_arguments() -> argparse.Namespace:
         type=words,
         default=(),
         metavar="A,B",
-        help="for `scenes`: names, or their beginnings; for `stages`: tables",
+        help="for `scenes`: names, or their beginnings; for `stages` and `site`: tables",
     )
     add("--rates", type=counts, metavar="N,M", help="for `scenes`: the fps to count at (default: 4,5,6,10)")
     add("--quick", action="store_true", help="for `scenes`: one round, defaults only, counts at 5 fps, cached baseline")

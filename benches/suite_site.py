@@ -38,9 +38,12 @@ ENCODER = (
     f"-c:v libx264 -preset veryfast -bf 0 -g {25 * KEYFRAME_SECONDS} -sc_threshold 0 -pix_fmt yuv420p "
     "-b:v 4M -minrate 4M -maxrate 4M -bufsize 4M"
 )
-# Long enough for every camera to have fallen asleep.
-SETTLE_SECONDS = 20
+SUB_STREAM = "-vf scale=640:360,fps=15 -c:v libx264 -preset veryfast -bf 0 -g 30 -sc_threshold 0 -b:v 500k"
+# Long enough for the start to be over, and for cameras that may sleep to have fallen asleep.
+SETTLE_SECONDS = 25
 MOST_DROPPED_PERCENT = 5
+# A node that drops more than this lets its cameras sleep.
+MOST_DROPPED_PERCENT_AWAKE = 2
 USABLE_CORES = 0.85 * len(os.sched_getaffinity(0))
 SAME_START_SECONDS = 0.5
 
@@ -50,6 +53,7 @@ class Build:
     title: str
     binary: Path
     options: tuple[str, ...] = ()
+    most_dropped_percent: float = MOST_DROPPED_PERCENT
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,16 +71,26 @@ class Watch:
 
 def site(setting: Setting) -> Iterator[Table]:
     quiet, cycle = make_clips(setting)
+    tables = setting.scenes or ("cost", "awake", "asleep")
     ours = Build("watchpost, defaults", setting.binary)
+    asleep = Build("watchpost `--sleep always`", setting.binary, ("--sleep", "always"))
     baseline = [Build("baseline, defaults", setting.baseline)] if setting.baseline else []
-    awake = Build("watchpost `--sleep never`", setting.binary, ("--sleep", "never"))
+    if "cost" in tables:
+        sub_stream = ffmpeg(quiet, SUB_STREAM, quiet.with_name("sub-stream.mp4"))
+        cases = [("1080p", quiet, build) for build in [*baseline, ours, asleep]] + [("640x360", sub_stream, ours)]
+        yield Table("One quiet camera", [quiet_cost(setting, *case) for case in cases])
+    if "awake" in tables:
+        awake = Build("watchpost `--sleep never`", setting.binary, ("--sleep", "never"), MOST_DROPPED_PERCENT_AWAKE)
+        yield Table("The most cameras that stay awake", [most_cameras(setting, awake, cycle)])
+    if "asleep" in tables:
+        rows = [most_cameras(setting, build, cycle) for build in [*baseline, ours]]
+        yield Table("The most cameras with sleep", rows)
+
+
+def quiet_cost(setting: Setting, stream: str, clip: Path, build: Build) -> Row:
     count = 4
-    rows: list[Row] = []
-    for build in [*baseline, awake, ours]:
-        cores = watch(dataclasses.replace(setting, seconds=QUIET_PART_SECONDS), build, quiet, count).cores / count
-        rows.append({"System": build.title, "CPU ms a second": 1000 * cores})
-    yield Table("One quiet 1080p camera", rows)
-    yield Table("The most cameras of a site", [most_cameras(setting, build, cycle) for build in [*baseline, ours]])
+    cores = watch(dataclasses.replace(setting, seconds=QUIET_PART_SECONDS), build, clip, count).cores / count
+    return {"System": build.title, "Stream": stream, "CPU ms a second": 1000 * cores}
 
 
 def make_clips(setting: Setting) -> tuple[Path, Path]:
@@ -104,7 +118,7 @@ def most_cameras(setting: Setting, build: Build, clip: Path) -> Row:
     while count > 0 and count not in held and count not in failed:
         result = watch(setting, build, clip, count)
         step = max(1, count // 12)
-        if result.dropped_percent >= MOST_DROPPED_PERCENT:
+        if result.dropped_percent >= build.most_dropped_percent:
             failed.append(count)
             count -= step
         else:

@@ -51,8 +51,6 @@ pub enum Input<'a> {
     Viewed {
         is_close: bool,
     },
-    /// The node is short of CPU time.
-    Shortage,
     /// A frame was sampled, but dropped before it got here.
     Missed(DropReason),
     /// The result of some work: the findings of each region, and the model's time for them.
@@ -102,10 +100,11 @@ pub struct Allowance {
     pub admitted: f64,
     pub shrinks_regions: bool,
     pub tier_load: f64,
+    pub short_of_cpu: bool,
 }
 
 impl Allowance {
-    pub const UNLIMITED: Self = Self { admitted: 1.0, shrinks_regions: false, tier_load: 0.0 };
+    pub const UNLIMITED: Self = Self { admitted: 1.0, shrinks_regions: false, tier_load: 0.0, short_of_cpu: false };
 }
 
 /// The source has stopped.

@@ -28,6 +28,6 @@ pub use input::{Allowance, Context, Input, Outage, Placement, Purpose};
 pub use merge::Rejected;
 pub use model::ModelTraits;
 pub use shadow::ShadowStatus;
-pub use stages::{IdentityNote, StageCounts, StageTraits, labels_given};
+pub use stages::{BUSY_TIER, IdentityNote, StageCounts, StageTraits, labels_given};
 pub use status::{CameraState, CameraStatus};
 pub use step::{Analysis, Pacing};

@@ -42,6 +42,8 @@ pub struct CameraStatus {
     pub gate_audit: GateStatus,
     /// Its regions are shown smaller and its scans are rarer, because its tier was full and has no room for the usual ones yet.
     pub thrifty: bool,
+    /// The node would drop frames otherwise, so it may sleep, and asks its stages only for first answers.
+    pub short_of_cpu: bool,
     /// Frames arrive, but the picture has been stuck for `frozen_after`.
     pub frozen: bool,
     /// Only its keyframes are decoded, because nothing moves.

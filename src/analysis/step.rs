@@ -14,7 +14,7 @@ use super::{CameraStatus, Context, Effect, FrameResult, Input, ModelTraits, Plac
 use crate::config::CameraConfig;
 use crate::infer::task::Query;
 use crate::prepare::{Gate, Mode, WholeFrames};
-use crate::schedule::{Blindness, CameraId, DropReason, Sleep, Throttle, Workload};
+use crate::schedule::{Blindness, CameraId, DropReason, FrameTally, Sleep, Throttle, Workload};
 use crate::types::{Name, Utc, View};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -112,7 +112,6 @@ impl Analysis {
             Input::Asleep(asleep) => self.status.set_asleep(asleep),
             Input::Slept(samples) => self.status.count_slept(samples),
             Input::Viewed { is_close } => self.activity.viewed(is_close, context.now),
-            Input::Shortage => self.activity.shortage(context.now),
             Input::Missed(reason) => self.order.push(Outcome::Dropped(reason, None)),
             Input::Answered { purpose: Purpose::Detect { slot }, findings, .. } => self.order.answered(slot, findings),
             Input::Dropped { purpose: Purpose::Detect { slot }, reason } => self.order.dropped(slot, reason),
@@ -161,6 +160,10 @@ impl Analysis {
         if self.connected == Some(true) { self.workload } else { Workload::default() }
     }
 
+    pub fn tally(&self) -> FrameTally {
+        self.activity.tally
+    }
+
     /// Whether every frame so far has its outcome.
     pub fn is_settled(&self) -> bool {
         self.order.is_empty() && self.unreported.is_none()
@@ -175,10 +178,10 @@ impl Analysis {
     pub fn may_sleep(&self, keyframe_interval: Duration, now: Instant) -> bool {
         // With the gate off, every frame was asked for.
         let is_wanted = self.config.gate != Mode::Off || self.config.sleep == Sleep::Always;
-        let allows = |quiet| self.config.sleep.allows(keyframe_interval, quiet);
+        let allows = |quiet_for| self.config.sleep.allows(keyframe_interval, quiet_for, self.activity.is_short);
         // An alert that falls due before the next keyframe would be late.
         let is_due = self.results.alerts.is_due_within(keyframe_interval);
-        is_wanted && !is_due && self.connected == Some(true) && self.activity.quiet(now).is_some_and(allows)
+        is_wanted && !is_due && self.connected == Some(true) && self.activity.quiet_for(now).is_some_and(allows)
     }
 
     /// Whether the frames before this keyframe, which comes so long `after` the last frame, must be analysed after all.
@@ -200,6 +203,7 @@ impl Analysis {
         CameraStatus {
             gate: if gate_audit.whole_frames.is_some() { Mode::Frame } else { self.mode },
             gate_audit,
+            short_of_cpu: self.activity.is_short,
             frozen: self.gate.is_frozen(),
             url: self.config.url.as_ref().map(ToString::to_string).unwrap_or_default(),
             fps: self.config.fps,
@@ -235,6 +239,7 @@ impl Analysis {
         }
         self.throttle.admitted = allowance.admitted;
         self.tier_load = allowance.tier_load;
+        self.activity.is_short = allowance.short_of_cpu;
         self.status.thrifty = self.mode == Mode::Regions && allowance.shrinks_regions;
         self.gate.set_thrifty(self.status.thrifty);
     }

@@ -18,7 +18,7 @@ use super::recording::CameraRecording;
 use super::{Output, Route};
 use crate::analysis::{Allowance, Analysis, CameraStatus, Effect, Input, Outage, Pacing, Placement};
 use crate::config::CameraConfig;
-use crate::schedule::{CameraId, LaneKey, LaneNeeds, Role};
+use crate::schedule::{CameraId, CameraTally, LaneKey, LaneNeeds, Role};
 use crate::telemetry::Histogram;
 use crate::types::{EventKind, EventRecord, Name};
 
@@ -139,6 +139,11 @@ impl Camera {
         let CameraConfig { priority, deadline, .. } = **state.analysis.config();
         let (lane, workload) = (LaneKey { camera: self.id, role: Role::Detector }, state.analysis.workload());
         LaneNeeds { lane, priority, deadline: deadline.0, workload, finishing: state.finishing }
+    }
+
+    pub(super) fn tally(&self) -> CameraTally {
+        let analysis = &self.state.lock().analysis;
+        CameraTally { camera: self.id, priority: analysis.config().priority, tally: analysis.tally() }
     }
 
     /// Goes on from the lines' totals and the cooldowns that the output has saved. Calls the output.

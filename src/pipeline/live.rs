@@ -12,6 +12,7 @@ use super::identities::Identities;
 use super::node::{RunningCamera, RunningNode};
 use super::pool::FinishingPool;
 use super::reader::{Reader, disabled};
+use super::savings::savings;
 use super::tier_list::{TierSpec, has_accelerator, with_spare};
 use super::{Output, Status, TierStatus};
 use crate::analysis::{Outage, Pacing};
@@ -206,7 +207,7 @@ impl Pipeline {
         troubles.extend(cameras.iter().filter_map(|camera| camera.recording.trouble()));
         troubles.extend(status.stages.values().flat_map(|stage| stage.troubles.clone()));
         troubles.extend(deployment.troubles());
-        status.degraded = [status.shortfalls(), troubles].concat();
+        status.degraded = [status.shortfalls(), troubles, savings(&status)].concat();
         status
     }
 

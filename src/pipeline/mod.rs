@@ -22,6 +22,7 @@ mod pool;
 mod reader;
 mod recording;
 mod routing;
+mod savings;
 mod status;
 mod tier;
 mod tier_list;

@@ -6,15 +6,13 @@ use std::time::Instant;
 
 use super::deployment::Deployment;
 use super::open_tier::OpenTier;
+use super::savings::some_names;
 use super::{Camera, MoveCount, Route};
-use crate::analysis::{Allowance, Input};
+use crate::analysis::Allowance;
 use crate::resources::{CpuClock, allowed_cores};
 use crate::schedule::{CameraLoad, CpuShortage, MoveReason, Router, Shrinking, TierOffer};
 use crate::telemetry::Repeats;
 use crate::types::Name;
-
-/// A log line names this many of the cameras that moved.
-const MOST_NAMED: usize = 10;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct MoveKind {
@@ -86,29 +84,28 @@ impl Routing {
             routed.push((camera, choices, first));
         }
         let mut log = RoutingLog::default();
-        let cpu_is_short = self.cpu.observe(CpuClock::Process.used(), allowed_cores(), now);
+        let tallies: Vec<_> = cameras.iter().map(|camera| camera.tally()).collect();
+        self.cpu.update(&tallies, CpuClock::Process.used(), allowed_cores(), now);
         let assignments = self.router.route(&demands, self.tiers.len(), now);
         let mut loads = Vec::new();
         for (demand, assignment) in demands.iter().zip(&assignments) {
             let tier_load = assignment.tier.map_or(0.0, |tier| self.router.load(tier));
             loads.push(CameraLoad { camera: demand.lane.camera, priority: demand.priority, tier_load });
         }
-        self.shrinking.update(&loads, cpu_is_short, now);
+        self.shrinking.update(&loads, self.cpu.is_busy(), now);
         for (((camera, choices, first), assignment), load) in routed.into_iter().zip(assignments).zip(loads) {
             let route = assignment.tier.and_then(|tier| choices.routes[tier].as_ref()).unwrap_or(first);
             let allowance = Allowance {
                 admitted: assignment.admitted,
                 shrinks_regions: self.shrinking.applies_to(camera.id),
                 tier_load: load.tier_load,
+                short_of_cpu: self.cpu.applies_to(camera.id),
             };
             // Jobs that wait on a failed tier hold up the frames behind them.
             if let Some(left) = camera.place(Some(route.clone()), allowance)
                 && left.tier.model_trouble(left.model.id()).is_some()
             {
                 left.tier.forget(camera.id);
-            }
-            if cpu_is_short {
-                camera.note(Input::Shortage);
             }
             log.any_slowed |= assignment.admitted < 1.0;
             if let Some(moved) = assignment.moved {
@@ -137,12 +134,9 @@ impl RoutingLog {
         if self.any_slowed {
             warnings.warn("every tier is full, so cameras run at lower rates; lower `fps`, or add a tier".into());
         }
-        for (MoveKind { from, to, reason }, mut names) in self.moved {
-            let unnamed = names.len().saturating_sub(MOST_NAMED);
-            let more = if unnamed > 0 { format!(" and {unnamed} more") } else { String::new() };
-            names.truncate(MOST_NAMED);
+        for (MoveKind { from, to, reason }, names) in self.moved {
             let reason = format!("{reason:?}").to_lowercase();
-            tracing::info!("moved from tier {from} to {to} ({reason}): {}{more}", names.join(", "));
+            tracing::info!("moved from tier {from} to {to} ({reason}): {}", some_names(&names));
         }
     }
 }

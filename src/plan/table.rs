@@ -68,12 +68,14 @@ fn costs(report: &Report) -> Option<String> {
     Some(report.comparisons.iter().fold(table, |text, comparison| format!("{text}\n{}", verdict(comparison))))
 }
 
+const SLEEP_ADVICE: &str = "A sleeping camera can miss brief visits, so try the cameras' sub-streams first.";
+
 fn advice(report: &Report) -> String {
     let best = &report.tiers[report.best];
     let configured = report.workload.configured_cameras.map(|count| format!(" The config has {count}."));
     let asleep = report.workload.asleep_ms.zip(best.cameras_with_sleep).map(|(milliseconds, cameras)| {
         let cost = format!("Asleep, a camera takes {} ms a second", figure(milliseconds));
-        format!("\n{cost}, so {cameras} fit if each sleeps for three quarters of the time.")
+        format!("\n{cost}, so {cameras} fit if each sleeps for three quarters of the time.\n{SLEEP_ADVICE}")
     });
     format!(
         "This machine's {} can serve {} like these. The bottleneck is {}.{}{}\n\n{}",

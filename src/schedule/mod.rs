@@ -10,6 +10,7 @@ mod order;
 mod pack;
 mod ring;
 mod route;
+mod shortage;
 mod shrink;
 #[cfg(test)]
 mod simulation;
@@ -25,6 +26,7 @@ pub use order::Order;
 pub use pack::{Arrangement, Packer, Shapes};
 pub use ring::{DroppedJob, Next, Rings};
 pub use route::{Assignment, Demand, Move, MoveReason, Router};
+pub use shortage::{CameraTally, CpuShortage, FrameTally};
 pub use shrink::{CameraLoad, Shrinking};
-pub use sleep::{CpuShortage, Quiet, SHORTAGE_MEMORY, Sleep};
+pub use sleep::Sleep;
 pub use throttle::Throttle;

@@ -12,7 +12,7 @@ use super::CameraId;
 const SHRINK_ABOVE: f64 = 0.9;
 const RESTORE_BELOW: f64 = 0.5;
 /// Where decoding has the rest of the cores, a tier is full long before its load says so.
-const RESTORE_BELOW_WHEN_SHORT: f64 = 0.15;
+const RESTORE_BELOW_WHEN_BUSY: f64 = 0.15;
 /// A step restores one camera in so many, and its cost shows in the load and the CPU time before the next.
 const CAMERAS_FOR_EACH_RESTORED: usize = 50;
 const STEP_INTERVAL: Duration = Duration::from_secs(3);
@@ -39,14 +39,14 @@ pub struct Shrinking {
 }
 
 impl Shrinking {
-    pub fn update(&mut self, cameras: &[CameraLoad], cpu_is_short: bool, now: Instant) {
+    pub fn update(&mut self, cameras: &[CameraLoad], cpu_is_busy: bool, now: Instant) {
         let before = std::mem::take(&mut self.shrunk);
         let is_shrunk = |load: &&CameraLoad| load.tier_load > SHRINK_ABOVE || before.contains(&load.camera);
         self.shrunk = cameras.iter().filter(is_shrunk).map(|load| load.camera).collect();
         if !self.shrunk.is_subset(&before) {
             self.pause_steps(now);
         } else if self.next_step.is_some_and(|next| now >= next) {
-            self.restore_some(cameras, cpu_is_short, now);
+            self.restore_some(cameras, cpu_is_busy, now);
         }
     }
 
@@ -60,8 +60,8 @@ impl Shrinking {
         self.next_step = Some(now + self.pause);
     }
 
-    fn restore_some(&mut self, cameras: &[CameraLoad], cpu_is_short: bool, now: Instant) {
-        let limit = if cpu_is_short { RESTORE_BELOW_WHEN_SHORT } else { RESTORE_BELOW };
+    fn restore_some(&mut self, cameras: &[CameraLoad], cpu_is_busy: bool, now: Instant) {
+        let limit = if cpu_is_busy { RESTORE_BELOW_WHEN_BUSY } else { RESTORE_BELOW };
         let mut with_room: Vec<_> =
             cameras.iter().filter(|load| load.tier_load < limit && self.applies_to(load.camera)).collect();
         with_room.sort_by_key(|load| Reverse(load.priority));
@@ -82,7 +82,7 @@ mod tests {
         cameras: u64,
         usual: f64,
         small: f64,
-        cpu_is_short: bool,
+        cpu_is_busy: bool,
     }
 
     impl Site {
@@ -99,7 +99,7 @@ mod tests {
                 }
                 let load = |id| CameraLoad { camera: CameraId(id), priority: id as u32, tier_load };
                 let loads: Vec<_> = (0..self.cameras).map(load).collect();
-                shrinking.update(&loads, self.cpu_is_short, start + Duration::from_secs(second));
+                shrinking.update(&loads, self.cpu_is_busy, start + Duration::from_secs(second));
                 shrunk = (0..self.cameras).filter(|&id| shrinking.applies_to(CameraId(id))).collect();
             }
             (shrunk, full_at)
@@ -110,7 +110,7 @@ mod tests {
     fn after_a_burst_every_camera_of_a_site_of_any_size_gets_its_regions_back() {
         for cameras in [1, 24, 1000] {
             let share = 1.0 / cameras as f64;
-            let site = Site { cameras, usual: 0.4 * share, small: 0.2 * share, cpu_is_short: false };
+            let site = Site { cameras, usual: 0.4 * share, small: 0.2 * share, cpu_is_busy: false };
             assert_eq!(site.run(2).0.len() as u64, cameras);
             assert_eq!(site.run(160), (vec![], vec![]));
         }
@@ -118,14 +118,14 @@ mod tests {
 
     #[test]
     fn where_not_all_fit_those_of_the_highest_priority_do_and_the_tier_never_fills() {
-        let site = Site { cameras: 8, usual: 0.2, small: 0.02, cpu_is_short: false };
+        let site = Site { cameras: 8, usual: 0.2, small: 0.02, cpu_is_busy: false };
         assert_eq!(site.run(3600), (vec![0, 1, 2, 3, 4, 5], vec![]));
-        assert_eq!(Site { cpu_is_short: true, ..site }.run(3600).0.len(), 8);
+        assert_eq!(Site { cpu_is_busy: true, ..site }.run(3600).0.len(), 8);
     }
 
     #[test]
     fn a_camera_that_fills_the_tier_by_itself_is_tried_ever_more_rarely() {
-        let (_, full_at) = Site { cameras: 1, usual: 1.5, small: 0.2, cpu_is_short: false }.run(2000);
+        let (_, full_at) = Site { cameras: 1, usual: 1.5, small: 0.2, cpu_is_busy: false }.run(2000);
         assert_eq!(full_at, [6, 17, 38, 79, 160, 321, 642, 1243, 1844]);
     }
 }

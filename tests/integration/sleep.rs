@@ -1,4 +1,4 @@
-//! Quiet cameras decode only keyframes, and miss nothing that lasts from one to the next.
+//! Quiet cameras decode only keyframes where they must, and then miss nothing that lasts from one to the next.
 
 use std::path::{Path, PathBuf};
 
@@ -79,7 +79,7 @@ fn a_file_sleeps_only_when_asked_and_parked_cars_do_not_keep_it_awake() {
         crate::support::process::finish(&[&arguments[..], flags].concat()).messages()
     };
     let [usual, auto, always] = [&[][..], &["--sleep", "auto"], &["--sleep", "always"]].map(messages);
-    assert!(usual.len() == 200 && always.len() < auto.len() && auto.len() < 110, "{} and {}", auto.len(), always.len());
+    assert!(usual.len() == 200 && auto.len() == 200 && always.len() < 110, "{} and {}", auto.len(), always.len());
     let cars =
         |message: &Value| message["objects"].as_array().unwrap().iter().filter(|it| it["stationary"] == true).count();
     assert!(cars(&usual[199]) > 0 && cars(always.last().unwrap()) == cars(&usual[199]));
@@ -119,4 +119,33 @@ fn live_cameras_that_wake_together_catch_up_and_a_viewer_wakes_one() {
     assert_eq!((&status("c0")["asleep"], &status("c1")["asleep"]), (&false.into(), &true.into()));
     drop(servers);
     eventually("the outage", || node.events("c1", "camera.offline").len() == 1);
+}
+
+#[test]
+fn by_default_a_brief_visit_is_counted_and_only_a_camera_that_keeps_dropping_frames_sleeps() {
+    let folder = tempfile::tempdir().unwrap();
+    // After 14 s of quiet, and then every 4 s, a van passes between two keyframes.
+    let (path, place) = (folder.path().join("van.mp4"), "if(gte(t,14),400*mod(t-14.3,4)-140,-140)");
+    let graph = format!(
+        "trim=end_frame=1,split[a][b];[b]crop=76:62:648:41,scale=140:114[van];\
+         [a]{STAGE},loop=599:1,setpts=N/10/TB[stage];[stage][van]overlay=x='{place}':y=220"
+    );
+    ffmpeg(&asset("vtest.mp4"), &format!("-filter_complex {graph} -r 10 {X264} -bf 0"), &path);
+    let quiet = clip(folder.path().join("quiet.mp4"), 10, &[99.0], "null", &format!("{X264} -bf 0"));
+    let [road, yard] = [path, quiet].map(|clip| LoopbackCameras::start(&clip, 1, 0).unwrap());
+    let config = format!(
+        "[defaults]\nsize = 384\ndeadline = '1m'\n[cameras.road]\nurl = '{}'\n{LINE}\n[cameras.yard]\nurl = '{}'\n",
+        road.urls[0], yard.urls[0]
+    );
+    let node = Node::start_with(&config, &["--model", &crate::support::process::model()]);
+    let says_sleep = || node.status()["degraded"].to_string().contains("camera yard: CPU time is short");
+    eventually("the van", || !node.events("road", "line.cross").is_empty());
+    assert!(node.count("road", "slept") == 0 && node.count("yard", "slept") == 0 && !says_sleep());
+
+    node.inject("slow yard");
+    eventually("the shortage", says_sleep);
+    node.inject("");
+    eventually("sleep", || node.count("yard", "slept") > 0);
+    eventually("waking", || !says_sleep() && node.status()["cameras"]["yard"]["asleep"] == false);
+    assert_eq!(node.count("road", "slept"), 0);
 }

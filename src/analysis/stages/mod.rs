@@ -11,5 +11,6 @@ mod votes;
 
 pub(super) use all::Stages;
 pub use reading::labels_given;
+pub use stage::BUSY_TIER;
 pub(super) use stage::StageLoad;
 pub use traits::{IdentityNote, StageCounts, StageTraits};

@@ -15,7 +15,8 @@ use crate::types::{BBox, Frame, Name, Object, StreamTime};
 
 /// A live frame has at most so many crops for one stage. The others wait for the next.
 const MOST_CROPS: usize = 8;
-const BUSY_TIER: f64 = 0.8;
+/// Beside a tier that is fuller than this, answers are not renewed.
+pub const BUSY_TIER: f64 = 0.8;
 /// What the answer for a poor view counts, where a good one's is 1.
 const POOR_WEIGHT: f32 = 0.5;
 /// Two boxes of which one lies this much inside the other may show one object.

@@ -1,7 +1,5 @@
 //! What happens when a frame's turn comes: its findings go to the tracker, the gate's audit and the stages.
 
-use std::time::Instant;
-
 use super::{Analysis, Pacing};
 use crate::analysis::comparison::TwoLooks;
 use crate::analysis::frame_order::Outcome;
@@ -11,7 +9,6 @@ use crate::analysis::stages::StageLoad;
 use crate::analysis::{CameraState, Context, Effect, Outage};
 use crate::infer::task::Findings;
 use crate::prepare::{Plan, Region};
-use crate::schedule::DropReason;
 use crate::types::{EventKind, Examined};
 
 impl Analysis {
@@ -28,6 +25,7 @@ impl Analysis {
                 let result = self.results.track(&self.name, planned, findings, context, effects);
                 self.frame_in_hand = false;
                 self.status.count_result(&result, deadline, context.now);
+                self.activity.count(None, context.now);
                 self.activity.tracked(self.results.tracking.tracker.tracks(), result.frame.stream_time);
                 if result.plan.examined != Examined::None {
                     self.blindness.examined();
@@ -35,7 +33,7 @@ impl Analysis {
                         |shadow: &mut Shadow| shadow.offer(&result.frame, &result.message.objects, &self.config);
                     effects.extend(self.shadow.as_mut().and_then(offer).map(Effect::Examine));
                 }
-                self.results.stages.ask(&result, is_still, self.stage_load(context.now), context, effects);
+                self.results.stages.ask(&result, is_still, self.stage_load(), context, effects);
                 if self.pacing == Pacing::Lossless && self.results.stages.is_waiting() {
                     self.unreported = Some(result);
                 } else {
@@ -45,9 +43,7 @@ impl Analysis {
             Outcome::Dropped(reason, plan) => {
                 self.status.count_drop(reason);
                 self.blindness.dropped(reason, context.now);
-                if matches!(reason, DropReason::Throttled | DropReason::Undecoded) {
-                    self.activity.shortage(context.now);
-                }
+                self.activity.count(Some(reason), context.now);
                 if let Some(plan) = plan {
                     self.follow_camera(&plan, context, effects);
                     self.gate.dropped(&plan);
@@ -70,10 +66,10 @@ impl Analysis {
         }
     }
 
-    fn stage_load(&self, now: Instant) -> StageLoad {
+    fn stage_load(&self) -> StageLoad {
         match self.pacing {
             Pacing::Lossless => StageLoad::Unlimited,
-            Pacing::Live => StageLoad::beside(self.tier_load, self.activity.node_is_short(now)),
+            Pacing::Live => StageLoad::beside(self.tier_load, self.activity.is_short),
         }
     }
 

@@ -83,8 +83,12 @@ fn play(actions: Vec<Action>) -> (Rig, u64) {
             Action::Reload(variant) => rig.step(Input::Configure(&config(settings(variant)))),
             Action::Place { model: id, admitted } => {
                 let model = (id < 7).then(|| model(id, id % 2 == 0));
-                let allowance =
-                    Allowance { admitted, shrinks_regions: admitted < 1.0, tier_load: 1.0 / admitted - 0.5 };
+                let allowance = Allowance {
+                    admitted,
+                    shrinks_regions: admitted < 1.0,
+                    tier_load: 1.0 / admitted - 0.5,
+                    short_of_cpu: false,
+                };
                 rig.step(Input::Place(Placement { model, allowance }));
             }
             Action::Shadow(id) => rig.step(Input::Shadow(id.map(|id| model(id, false)))),
