@@ -11,6 +11,7 @@ mod commands;
 mod fields;
 mod interface;
 mod state;
+mod state_0335c81;
 
 use std::path::{Path, PathBuf};
 
