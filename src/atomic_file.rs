@@ -2,12 +2,21 @@
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Write};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::Path;
 
 /// Makes `path` hold `bytes`. The folder must exist, and a path must have only one writer at a time.
 pub fn write(path: &Path, bytes: &[u8]) -> io::Result<()> {
     write_with(path, |file| file.write_all(bytes))
+}
+
+/// As [`write`], and only the owner may read it.
+pub fn write_private(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    write_with(path, |file| {
+        // Some file systems have no permissions to set.
+        let _ = file.set_permissions(fs::Permissions::from_mode(0o600));
+        file.write_all(bytes)
+    })
 }
 
 /// As [`write`], with the content written by `fill`. If that fails, `path` stays as it was.
@@ -54,8 +63,6 @@ fn sync_folder_of(path: &Path) -> io::Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use std::os::unix::fs::PermissionsExt;
-
     use super::*;
 
     #[test]

@@ -48,6 +48,8 @@ mod plan;
 #[cfg(feature = "video")]
 mod prepare;
 #[cfg(feature = "video")]
+mod private_files;
+#[cfg(feature = "video")]
 mod rules;
 #[cfg(feature = "video")]
 #[doc(hidden)]

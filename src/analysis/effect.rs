@@ -8,7 +8,8 @@ use crate::infer::task::Query;
 use crate::prepare::{Plan, Region};
 use crate::schedule::Urgency;
 use crate::types::{
-    Attributes, Concealment, Counts, DetectionMessage, EventKind, Frame, Name, Object, StreamTime, Subject, Utc,
+    Attributes, Concealment, Counts, DetectionMessage, EventKind, Frame, Heading, Name, Object, RunningTotal,
+    StreamTime, Subject, Utc,
 };
 
 pub enum Effect {
@@ -42,8 +43,6 @@ pub struct Work {
     pub urgency: Urgency,
     /// The first region is a whole frame of a stream. Its shape will recur, and is worth compiling the model for.
     pub shape_recurs: bool,
-    /// Nobody may be shown these pixels as they are.
-    pub is_private: bool,
 }
 
 /// An event that has no id yet.
@@ -60,7 +59,8 @@ pub struct Occurrence {
     pub changed: Vec<Name>,
     pub unchecked: Vec<Name>,
     pub direction_name: Option<Name>,
-    pub count_since: Option<Utc>,
+    pub heading: Option<Heading>,
+    pub line_total: Option<RunningTotal>,
 }
 
 /// A frame's alerts come with its other events, so that a crash takes all of them or none.

@@ -1,10 +1,12 @@
 //! Works out what pictures of a frame must hide.
 
-use super::Rejected;
+use std::sync::Arc;
+
+use super::merge::Merged;
 use crate::config::CameraConfig;
 use crate::prepare::Plan;
 use crate::track::Tracker;
-use crate::types::{BBox, Concealment, same_label};
+use crate::types::{BBox, Concealment, Examined, Name, Rect, may_be_mistaken_for};
 
 /// Boxes are seldom exact, so this share of an object's extent is blurred around it.
 const MARGIN: f32 = 0.15;
@@ -14,39 +16,51 @@ const MOST_UNTRACKED: usize = 300;
 pub(super) struct Privacy {
     /// Objects that a filter keeps from the tracker. Each stays blurred until its place is examined again.
     untracked: Vec<BBox>,
+    /// The last frame's boxes, whatever the tracker made of them.
+    detected: Vec<BBox>,
+    /// The settings of the last look at the whole frame.
+    last_scan: Option<Arc<CameraConfig>>,
+}
+
+/// A detector often gives a van as a truck, which `blur = ["car"]` must not let through.
+fn is_private(label: &str, config: &CameraConfig) -> bool {
+    config.blur.iter().any(|private| may_be_mistaken_for(private, label))
 }
 
 impl Privacy {
-    pub fn concealment(
-        &mut self,
-        tracker: &Tracker,
-        plan: &Plan,
-        rejected: &[Rejected],
-        config: &CameraConfig,
-    ) -> Concealment {
-        let is_private = |label: &str| config.blur.iter().any(|private| same_label(private, label));
+    /// Takes in a frame's boxes. `config` is what the frame was planned under.
+    pub fn observe(&mut self, plan: &Plan, config: &Arc<CameraConfig>, found: &Merged) {
+        if plan.examined == Examined::Full {
+            self.last_scan = Some(config.clone());
+        }
         let is_examined = |bbox: BBox| plan.regions.iter().any(|region| bbox.share_inside(region.source.bbox()) > 0.9);
         self.untracked.retain(|bbox| !config.blur.is_empty() && !is_examined(*bbox));
-        self.untracked.extend(rejected.iter().filter(|found| is_private(&found.label)).map(|found| found.bbox));
+        self.untracked.extend(found.rejected.iter().filter(|it| is_private(&it.label, config)).map(|it| it.bbox));
         self.untracked.drain(..self.untracked.len().saturating_sub(MOST_UNTRACKED));
+        self.detected = found.kept.iter().filter(|it| is_private(&it.label, config)).map(|it| it.bbox).collect();
+    }
 
-        let mut boxes = self.untracked.clone();
-        let mut blurred_areas = Vec::new();
-        if !config.blur.is_empty() {
-            // Tracks that are still unsure or are missing count too.
-            let tracks = tracker.tracks().iter().filter(|track| is_private(track.label()));
-            boxes.extend(tracks.map(|track| track.bbox().union(track.expected(0.0).0)));
-            let beyond_the_limit =
-                tracker.objects().into_iter().filter(|it| it.track.is_none() && is_private(&it.label));
-            boxes.extend(beyond_the_limit.map(|object| object.bbox));
-            // Nothing follows an object through a mask.
-            blurred_areas = [&config.motion_masks[..], &config.object_masks[..]].concat();
+    pub fn concealment(&self, camera: &Name, tracker: &Tracker, config: &CameraConfig) -> Concealment {
+        let mut concealment = Concealment::of_masks(camera.clone(), tracker.picture(), config.privacy());
+        if config.blur.is_empty() {
+            return concealment;
         }
-        Concealment {
-            picture: tracker.picture(),
-            blacked_out: config.privacy_masks.clone(),
-            blurred_areas,
-            blurred_objects: boxes.iter().map(|it| it.padded(MARGIN * it.extent(), MARGIN * it.extent())).collect(),
+        let mut boxes = [&self.untracked[..], &self.detected[..]].concat();
+        // Tracks that are still unsure or are missing count too.
+        let tracks = tracker.tracks().iter().filter(|track| is_private(track.label(), config));
+        boxes.extend(tracks.map(|track| track.bbox().union(track.expected(0.0).0)));
+        let beyond_the_limit =
+            tracker.objects().into_iter().filter(|it| it.track.is_none() && is_private(&it.label, config));
+        boxes.extend(beyond_the_limit.map(|object| object.bbox));
+        concealment.blurred_objects =
+            boxes.iter().map(|it| it.padded(MARGIN * it.extent(), MARGIN * it.extent())).collect();
+        let is_current = |scan: &Arc<CameraConfig>| scan.blur == config.blur && scan.labels == config.labels;
+        if !self.last_scan.as_ref().is_some_and(is_current) {
+            // What is newly private has not been looked for yet, and may be anywhere.
+            concealment.blurred_objects = vec![Rect::whole(tracker.picture()).bbox()];
         }
+        // Nothing follows an object through a mask.
+        concealment.blurred_areas = [&config.motion_masks[..], &config.object_masks[..]].concat();
+        concealment
     }
 }

@@ -23,6 +23,8 @@ use crate::types::{
 pub(super) struct PlannedFrame {
     pub frame: Frame,
     pub plan: Plan,
+    /// The settings that it was planned under.
+    pub config: Arc<CameraConfig>,
     pub model: Arc<ModelTraits>,
     pub source_seconds: Option<f64>,
     /// A picture file, not a frame of a video.
@@ -71,7 +73,7 @@ impl Results {
     }
 
     pub fn configure(&mut self, config: &Arc<CameraConfig>, time: Utc, effects: &mut Vec<Effect>) {
-        if !config.snapshots || config.hides_other_things_than(&self.config) {
+        if !config.snapshots || config.privacy() != self.config.privacy() {
             self.views = ViewChooser::default();
         }
         if config.ground != self.config.ground {
@@ -115,6 +117,7 @@ impl Results {
     ) -> FrameResult {
         let config = &self.config.clone();
         let merged = planned.merge(findings, &planned.plan.regions, config);
+        self.privacy.observe(&planned.plan, &planned.config, &merged);
         let PlannedFrame { frame, plan, model, source_seconds, .. } = planned;
         let (picture, now) = (frame.view(), frame.stream_time);
         // Old boxes mean nothing in a picture of another size.
@@ -129,7 +132,7 @@ impl Results {
         if let Some(ground) = &config.ground {
             self.speeds.observe(&self.tracking.tracker, ground);
         }
-        let concealment = self.privacy.concealment(&self.tracking.tracker, &plan, &merged.rejected, config);
+        let concealment = self.privacy.concealment(camera, &self.tracking.tracker, config);
         let (tracking, speeds, stages) = (&self.tracking, &self.speeds, &self.stages);
         let scene = TrackedScene { tracking, speeds, stages, changes: &changes };
         let alerts = self.alerts.observe(&scene, &frame, &concealment, config);
@@ -195,16 +198,14 @@ impl Results {
     }
 
     fn occurrence(&self, kind: EventKind, time: Utc) -> Occurrence {
-        let (crossing, count_since) = match &kind {
-            EventKind::LineCross { line, direction, .. } => {
-                (Some((line, direction)), self.tracking.rules.total_since(line))
-            }
+        let (crossing, line_total) = match &kind {
+            EventKind::LineCross { line, direction, .. } => (Some((line, direction)), self.tracking.rules.total(line)),
             EventKind::Alert { line, direction, .. } | EventKind::AlertUnchecked { line, direction, .. } => {
                 (line.as_ref().zip(direction.as_ref()), None)
             }
             _ => (None, None),
         };
-        let direction_name = crossing.and_then(|(line, way)| self.config.lines.get(line)?.name_of(*way).cloned());
+        let crossing = crossing.and_then(|(line, way)| Some((self.config.lines.get(line)?, *way)));
         let stream_time = self.tracking.tracker.time();
         Occurrence {
             kind,
@@ -217,8 +218,9 @@ impl Results {
             identity: None,
             changed: Vec::new(),
             unchecked: Vec::new(),
-            direction_name,
-            count_since,
+            direction_name: crossing.and_then(|(line, way)| line.name_of(way).cloned()),
+            heading: crossing.map(|(line, way)| line.heading_of(way)),
+            line_total,
         }
     }
 

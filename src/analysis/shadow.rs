@@ -57,7 +57,6 @@ impl Shadow {
         let whole = Region::whole(frame.size(), config.size, self.model.canvas);
         self.pending = Some(PendingComparison { whole, served: served.to_vec() });
         Some(Work {
-            is_private: config.is_private(),
             purpose: Purpose::Shadow(self.model.id),
             frame: frame.clone(),
             regions: vec![whole],

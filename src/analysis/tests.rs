@@ -7,6 +7,7 @@ mod coasting;
 mod counts;
 mod outcomes;
 mod policies;
+mod privacy;
 mod rig;
 mod speed;
 mod stages;

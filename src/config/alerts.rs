@@ -102,7 +102,9 @@ impl Checker<'_> {
         if alert.cameras.is_some() || fit.is_empty() {
             self.unfit_cameras(alert, &unfit);
         }
-        if let Some((name, _)) = fit.iter().find(|(_, camera)| alert.clip.is_some() && camera.is_private()) {
+        if let Some((name, _)) =
+            fit.iter().find(|(_, camera)| alert.clip.is_some() && camera.privacy().hides_anything())
+        {
             let cause = "a clip is not re-encoded, so it would show what `privacy_masks` or `blur` hide";
             self.refuse(
                 "clip",

@@ -200,13 +200,9 @@ impl CameraConfig {
         Some(ingest::SourceSettings { source, aspect: None, ..self.ingest()? })
     }
 
-    /// Whether its pictures hide anything.
-    pub(crate) fn is_private(&self) -> bool {
-        !self.privacy_masks.is_empty() || !self.blur.is_empty()
-    }
-
-    pub(crate) fn hides_other_things_than(&self, other: &Self) -> bool {
-        self.privacy_masks != other.privacy_masks || self.blur != other.blur
+    pub(crate) fn privacy(&self) -> crate::types::PrivacySettings {
+        let (masks, blur) = (self.privacy_masks.clone(), self.blur.clone());
+        crate::types::PrivacySettings { masks, blur, rotate: self.rotate, has_main_url: self.main_url.is_some() }
     }
 
     /// `mode` is what [`Self::gate`] comes to with the camera's model.

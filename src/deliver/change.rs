@@ -68,7 +68,8 @@ impl<'a> DeliveryChange<'a> {
         let mut new_outbox = None;
         if (!plans.is_empty() || settings.history) && !is_open {
             let setup = outbox_setup(settings, &plans);
-            new_outbox = Some(Arc::new(Outbox::open(&settings.state_dir, setup, provisional)?));
+            new_outbox =
+                Some(Arc::new(Outbox::open(&settings.state_dir, setup, provisional, delivery.concealer().clone())?));
         }
         Ok(Self { delivery, _running: running, settings, plans, stdout, new_outbox })
     }
@@ -85,6 +86,7 @@ impl<'a> DeliveryChange<'a> {
             outbox: self.new_outbox.clone().or_else(|| old.outbox.clone()),
             sinks: Vec::new(),
             takes_events: !setup.recipients.is_empty(),
+            takes_pictures: self.settings.takes_pictures(),
             has_history: self.settings.history,
             stdout: self.stdout,
             stdout_streams: self.settings.stdout.clone(),

@@ -1,6 +1,6 @@
 //! Hands each message to the sinks that want it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -20,7 +20,8 @@ use super::switch::Switch;
 use super::topic::CameraTopic;
 use super::wait::wait_until;
 use super::withheld::Withheld;
-use crate::types::{DetectionMessage, EventKind, EventRecord, Name, RunningTotal, Utc};
+use crate::draw::Concealer;
+use crate::types::{DetectionMessage, EventKind, EventRecord, Heading, Name, RunningTotal, Utc};
 
 /// How long a sink gets to say goodbye.
 pub(super) const GOODBYE: Duration = Duration::from_secs(1);
@@ -38,6 +39,7 @@ pub struct Delivery {
     /// Write-locked only to swap the pointer.
     destinations: RwLock<Arc<Destinations>>,
     withheld: Mutex<Withheld>,
+    concealer: Arc<Concealer>,
     /// Held while sinks start or stop. False after `shutdown`.
     pub(super) running: Mutex<bool>,
 }
@@ -62,8 +64,18 @@ impl Delivery {
             switches,
             destinations: RwLock::default(),
             withheld: Mutex::default(),
+            concealer: Arc::default(),
             running: Mutex::new(true),
         }
+    }
+
+    pub(crate) fn concealer(&self) -> &Arc<Concealer> {
+        &self.concealer
+    }
+
+    /// Whether a sink or the history wants alerts' pictures. If none does, they must not reach the disk.
+    pub(crate) fn takes_pictures(&self) -> bool {
+        self.destinations.read().takes_pictures
     }
 
     pub(super) fn start_sink(&self, plan: SinkPlan, outbox: &Arc<Outbox>) -> Sink {
@@ -195,7 +207,7 @@ impl Delivery {
     }
 
     /// Forgets the totals of every other line.
-    pub(crate) fn keep_totals_of(&self, lines: BTreeSet<LineKey>) {
+    pub(crate) fn keep_totals_of(&self, lines: BTreeMap<LineKey, Heading>) {
         if let Some(outbox) = &self.destinations().outbox {
             outbox.keep_totals_of(lines);
         }

@@ -15,6 +15,7 @@ pub struct Destinations {
     pub sinks: Vec<Arc<Sink>>,
     /// Whether any of `sinks` does, or the history.
     pub takes_events: bool,
+    pub takes_pictures: bool,
     pub has_history: bool,
     pub stdout: Option<Arc<Stdout>>,
     pub stdout_streams: Vec<Stream>,

@@ -31,7 +31,7 @@ pub use delivery::{CameraTopics, Delivery};
 pub use home_assistant::{CameraDevice, Platforms, device_id};
 pub(crate) use http_client::{explain_failure, is_loopback};
 pub use mqtt::default_client_id;
-pub(crate) use outbox::{Feed, LineKey, Row, create_state_folder, stored_highest_track};
+pub(crate) use outbox::{Feed, LineKey, Row, stored_highest_track};
 pub use settings::{MqttSettings, OutboxSettings, Settings, Stream, WebhookPicture, WebhookSettings};
 pub use sink_check::{SinkCheck, try_sinks};
 pub use status::{DeliveryStatus, OutboxStatus, SinkKind, SinkStatus};

@@ -26,6 +26,15 @@ pub struct Settings {
     pub stdout: Vec<Stream>,
 }
 
+impl Settings {
+    pub(super) fn takes_pictures(&self) -> bool {
+        let embeds = |webhook: &&WebhookSettings| webhook.picture == WebhookPicture::Base64;
+        let of_webhooks = self.webhooks.iter().filter(embeds).map(|webhook| &webhook.send);
+        let mut streams = self.mqtt.iter().map(|mqtt| &mqtt.send).chain(of_webhooks);
+        self.history || streams.any(|send| send.contains(&Stream::Alerts))
+    }
+}
+
 /// A kind of message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]

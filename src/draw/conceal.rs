@@ -1,7 +1,8 @@
 //! Blacks out and blurs parts of a picture.
 
+use super::record::{Alignment, Hidden, PictureRecord};
 use super::sheet::Sheet;
-use crate::types::{BBox, Concealment, Point, Polygon, Rect};
+use crate::types::{BBox, Concealment, Point, Polygon, Rect, Size};
 
 /// An object becomes this many blocks of one colour along its longer side, however large it is.
 const BLOCKS_AN_OBJECT: f32 = 8.0;
@@ -9,36 +10,60 @@ const BLOCKS_AN_OBJECT: f32 = 8.0;
 const BLOCKS_A_PICTURE: f32 = 24.0;
 
 impl Sheet {
-    /// Call it before anything is drawn.
-    pub fn conceal(&mut self, concealment: &Concealment) {
+    /// `rgb`, of this `size`, shows `area` of the frame that `concealment` is for.
+    pub fn new(rgb: Vec<u8>, size: Size, area: Rect, alignment: Alignment, concealment: &Concealment) -> Self {
+        let settings = &concealment.settings;
+        let record = PictureRecord::new(concealment.picture, area, settings.rotate, alignment);
+        let mut sheet = Self { rgb, size, cameras: vec![concealment.camera.clone()], record };
         // Masks come first, so that no colour from under them gets into a block.
-        self.black_out(concealment);
-        let whole = Rect::whole(self.size);
-        for bbox in &concealment.blurred_objects {
-            let on_sheet = bbox.mapped(self.area, whole);
-            self.blur(on_sheet, on_sheet.width().max(on_sheet.height()) / BLOCKS_AN_OBJECT, |_| true);
+        sheet.black_out(&settings.masks);
+        if !settings.blur.is_empty() {
+            sheet.blur_all(concealment);
+            sheet.black_out(&settings.masks);
         }
-        let picture = Rect::whole(concealment.picture).bbox().mapped(self.area, whole);
-        for area in &concealment.blurred_areas {
-            let inside = self.pixels_in(area, concealment);
-            self.blur(picture, picture.width().max(picture.height()) / BLOCKS_A_PICTURE, |pixel| inside[pixel]);
-        }
-        self.black_out(concealment);
+        sheet.record.hidden = Hidden::under(settings);
+        sheet
     }
 
-    fn black_out(&mut self, concealment: &Concealment) {
-        for mask in &concealment.blacked_out {
-            let inside = self.pixels_in(mask, concealment);
-            for (pixel, _) in self.rgb.chunks_exact_mut(3).zip(inside).filter(|(_, is_inside)| *is_inside) {
-                pixel.fill(0);
+    fn blur_all(&mut self, concealment: &Concealment) {
+        let (area, whole) = (self.record.area(), Rect::whole(self.size));
+        for bbox in &concealment.blurred_objects {
+            let on_sheet = bbox.mapped(area, whole);
+            self.blur(on_sheet, on_sheet.width().max(on_sheet.height()) / BLOCKS_AN_OBJECT, |_| true);
+        }
+        let picture = Rect::whole(concealment.picture).bbox().mapped(area, whole);
+        for polygon in &concealment.blurred_areas {
+            let inside = self.pixels_in(polygon, (0.0, 0.0));
+            self.blur(picture, picture.width().max(picture.height()) / BLOCKS_A_PICTURE, |pixel| inside[pixel]);
+        }
+    }
+
+    pub(super) fn black_out(&mut self, masks: &[Polygon]) {
+        let shifts = match self.record.alignment {
+            Alignment::Exact => vec![(0.0, 0.0)],
+            Alignment::Within(share) => {
+                let steps = [-1.0, 0.0, 1.0].map(|step| step * share * self.record.frame().long_side() as f32);
+                steps.iter().flat_map(|x| steps.map(|y| (*x, y))).collect()
+            }
+            Alignment::Unknown if masks.is_empty() => return,
+            Alignment::Unknown => return self.rgb.fill(0),
+        };
+        for mask in masks {
+            for &shift in &shifts {
+                let inside = self.pixels_in(mask, shift);
+                for (pixel, _) in self.rgb.chunks_exact_mut(3).zip(inside).filter(|(_, is_inside)| *is_inside) {
+                    pixel.fill(0);
+                }
             }
         }
     }
 
     /// For each pixel of the sheet, whether the polygon touches it on the line through its middle.
-    fn pixels_in(&self, polygon: &Polygon, concealment: &Concealment) -> Vec<bool> {
-        let on_sheet = |Point { x, y }| BBox::new(x, y, x, y).mapped(self.area, Rect::whole(self.size)).centre();
-        let edges: Vec<_> = polygon.edges(concealment.picture).map(|(a, b)| (on_sheet(a), on_sheet(b))).collect();
+    /// The polygon is first shifted by so many of the frame's pixels.
+    fn pixels_in(&self, polygon: &Polygon, (right, down): (f32, f32)) -> Vec<bool> {
+        let (area, whole) = (self.record.area(), Rect::whole(self.size));
+        let on_sheet = |Point { x, y }| BBox::from_centre(x + right, y + down, 0.0, 0.0).mapped(area, whole).centre();
+        let edges: Vec<_> = polygon.edges(self.record.frame()).map(|(a, b)| (on_sheet(a), on_sheet(b))).collect();
         let mut inside = vec![false; self.size.area()];
         for (y, row) in inside.chunks_exact_mut(self.size.width as usize).enumerate() {
             let y = y as f32 + 0.5;

@@ -1,7 +1,16 @@
 //! Pictures for people: results are drawn on them, and what is private is hidden.
+//!
+//! 1. Only a [`Sheet`] can be encoded, and it is made with its frame's masks and blurring.
+//! 2. Only the [`Concealer`] gives out a JPEG's bytes, after it has applied the masks that are in force by then.
 
 mod conceal;
+mod concealer;
+mod encoded;
 mod figure;
+mod record;
 mod sheet;
 
+pub use concealer::{CameraPrivacy, Concealer};
+pub use encoded::{EncodedPicture, Jpeg};
+pub use record::{Alignment, Hidden};
 pub use sheet::{Colour, Sheet, track_colour};

@@ -8,8 +8,10 @@ use embedded_graphics::prelude::{
 use embedded_graphics::primitives::{Circle, Line, PrimitiveStyle};
 use embedded_graphics::text::{Baseline, Text};
 
+use super::encoded::EncodedPicture;
 use super::figure::strokes;
-use crate::types::{BBox, Object, Point, Rect, Size};
+use super::record::{Alignment, PictureRecord, SEGMENT};
+use crate::types::{BBox, Name, Object, Point, Rect, Size};
 
 pub type Colour = [u8; 3];
 
@@ -26,11 +28,13 @@ const PALETTE: [Colour; 8] = [
 ];
 const UNTRACKED: Colour = [255, 90, 255];
 
-/// A picture of `area` of a frame. Its methods take the frame's pixels.
+/// A picture of a part of a frame. Its methods take the frame's pixels.
 pub struct Sheet {
-    pub rgb: Vec<u8>,
-    pub size: Size,
-    pub area: Rect,
+    pub(super) rgb: Vec<u8>,
+    pub(super) size: Size,
+    /// Whose pixels it holds.
+    pub(super) cameras: Vec<Name>,
+    pub(super) record: PictureRecord,
 }
 
 pub fn track_colour(track: Option<u64>) -> Colour {
@@ -38,8 +42,13 @@ pub fn track_colour(track: Option<u64>) -> Colour {
 }
 
 impl Sheet {
+    /// A detector's input, on which no mask can be placed.
+    pub fn of_canvas(rgb: Vec<u8>, size: Size, cameras: Vec<Name>) -> Self {
+        Self { rgb, size, cameras, record: PictureRecord::new(size, Rect::whole(size), 0, Alignment::Unknown) }
+    }
+
     fn place(&self, point: Point) -> graphics::Point {
-        let mapped = BBox::new(point.x, point.y, point.x, point.y).mapped(self.area, Rect::whole(self.size));
+        let mapped = BBox::new(point.x, point.y, point.x, point.y).mapped(self.record.area(), Rect::whole(self.size));
         graphics::Point::new(mapped.x1.round() as i32, mapped.y1.round() as i32)
     }
 
@@ -92,7 +101,8 @@ impl Sheet {
         }
         let BBox { x1, y1, y2, .. } = object.bbox;
         self.caption(&format!("{}{track}{identity} {state}", object.label), Point::new(x1, y1), colour);
-        let line_height = self.font().character_size.height as f32 * self.area.height as f32 / self.size.height as f32;
+        let line_height =
+            self.font().character_size.height as f32 * self.record.area().height as f32 / self.size.height as f32;
         for ((stage, answer), line) in object.attributes.iter().zip(1..) {
             answer.bbox.into_iter().for_each(|part| self.outline(part, colour));
             // ImageNet lists each class's other names after a comma.
@@ -101,15 +111,22 @@ impl Sheet {
         }
     }
 
-    pub fn to_jpeg(&self, quality: u8) -> anyhow::Result<Vec<u8>> {
+    pub fn encode(&self, quality: u8) -> anyhow::Result<EncodedPicture> {
         let (mut jpeg, width, height) = (Vec::new(), self.size.width.try_into()?, self.size.height.try_into()?);
-        jpeg_encoder::Encoder::new(&mut jpeg, quality).encode(
-            &self.rgb,
-            width,
-            height,
-            jpeg_encoder::ColorType::Rgb,
-        )?;
-        Ok(jpeg)
+        let mut encoder = jpeg_encoder::Encoder::new(&mut jpeg, quality);
+        encoder.add_app_segment(SEGMENT, self.record.to_segment()?)?;
+        encoder.encode(&self.rgb, width, height, jpeg_encoder::ColorType::Rgb)?;
+        Ok(EncodedPicture::new(self.cameras.clone(), jpeg))
+    }
+
+    /// Writes a file in the format of its ending. It is for commands, whose config never changes.
+    pub fn save(&self, path: &std::path::Path) -> image::ImageResult<()> {
+        image::save_buffer(path, &self.rgb, self.size.width, self.size.height, image::ColorType::Rgb8)
+    }
+
+    /// For the video that a command writes.
+    pub fn into_rgb(self) -> Vec<u8> {
+        self.rgb
     }
 }
 

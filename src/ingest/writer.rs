@@ -7,6 +7,7 @@ use gstreamer::{self as gst, prelude::*};
 use gstreamer_app::AppSrc;
 
 use super::elements;
+use crate::draw::Sheet;
 use crate::types::{Size, StreamTime};
 
 pub struct VideoWriter {
@@ -48,9 +49,9 @@ impl VideoWriter {
         self.size
     }
 
-    pub fn write(&self, rgb: Vec<u8>, time: StreamTime) -> anyhow::Result<()> {
+    pub fn write(&self, sheet: Sheet, time: StreamTime) -> anyhow::Result<()> {
         self.check(gst::ClockTime::ZERO)?;
-        let mut buffer = gst::Buffer::from_mut_slice(rgb);
+        let mut buffer = gst::Buffer::from_mut_slice(sheet.into_rgb());
         buffer.make_mut().set_pts(gst::ClockTime::try_from(time.0)?);
         buffer.make_mut().set_duration(self.frame_duration);
         self.input.push_buffer(buffer).context("the encoder stopped")?;

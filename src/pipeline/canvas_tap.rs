@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use crate::draw::Sheet;
-use crate::types::{Rect, Size};
+use crate::types::{Name, Size};
 
 const KEPT_FOR: Duration = Duration::from_secs(10);
 
@@ -21,13 +21,13 @@ struct State {
 }
 
 impl CanvasTap {
-    /// `rgb` starts with a canvas of this size.
-    pub fn offer(&self, size: Size, rgb: &[u8]) {
+    /// `rgb` starts with a canvas of this size, which holds pixels of `cameras`.
+    pub fn offer(&self, size: Size, rgb: &[u8], cameras: impl Iterator<Item = Name>) {
         let mut state = self.0.lock();
         if state.asked.is_none_or(|asked| asked.elapsed() > KEPT_FOR) {
             *state = State::default();
         } else if std::mem::take(&mut state.wants_another) {
-            state.last = Some(Arc::new(Sheet { rgb: rgb[..size.area() * 3].to_vec(), size, area: Rect::whole(size) }));
+            state.last = Some(Arc::new(Sheet::of_canvas(rgb[..size.area() * 3].to_vec(), size, cameras.collect())));
         }
     }
 

@@ -10,7 +10,7 @@ use crate::analysis::{Purpose, Work};
 use crate::infer::task::{Findings, Query};
 use crate::prepare::{Region, Resampler};
 use crate::schedule::DropReason;
-use crate::types::Frame;
+use crate::types::{Frame, Name};
 
 /// Buffers that jobs are done with. Shared by all cameras, since few frames wait at any moment.
 static SPARE_BUFFERS: Mutex<Vec<Buffers>> = Mutex::new(Vec::new());
@@ -49,8 +49,7 @@ pub(super) struct Job {
     pub regions: Vec<Region>,
     /// When its pixels were ready for the model.
     pub ready: Instant,
-    /// Nobody may be shown its pixels.
-    pub is_private: bool,
+    pub camera: Name,
     /// Until it has been told the outcome.
     owner: Option<JobOwner>,
     query: Query,
@@ -58,12 +57,12 @@ pub(super) struct Job {
 }
 
 impl Job {
-    pub fn new(requester: Arc<dyn Requester>, model: Arc<LoadedModel>, work: &Work) -> Self {
+    pub fn new(requester: Arc<dyn Requester>, camera: Name, model: Arc<LoadedModel>, work: &Work) -> Self {
         Self {
             model,
             regions: work.regions.clone(),
             ready: Instant::now(),
-            is_private: work.is_private,
+            camera,
             owner: Some(JobOwner { requester, purpose: work.purpose }),
             query: work.query.clone(),
             buffers: SPARE_BUFFERS.lock().pop().unwrap_or_default(),

@@ -61,7 +61,9 @@ impl Outlet {
             changed: occurrence.changed,
             unchecked: occurrence.unchecked,
             direction_name: occurrence.direction_name,
-            count_since: occurrence.count_since,
+            heading: occurrence.heading,
+            line_total: occurrence.line_total,
+            count_since: occurrence.line_total.and_then(|total| total.since),
             ..Event { schema: SCHEMA, id, kind, camera, time, stream_time, subject }.into()
         }
     }

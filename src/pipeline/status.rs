@@ -28,6 +28,8 @@ pub struct Status {
     /// Why the node is doing less than its config asks.
     pub degraded: Vec<String>,
     pub reloads: Reloads,
+    /// Rises when a camera gets other masks or `blur`. A viewer should then drop the pictures that it has.
+    pub privacy_changes: u64,
     /// Log lines that standard error did not take.
     pub dropped_log_lines: u64,
     pub cameras: BTreeMap<Name, CameraStatus>,

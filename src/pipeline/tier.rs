@@ -259,11 +259,7 @@ impl Tier {
         while let Some(jobs) = self.next_batch(id) {
             let (model, began) = (&jobs[0].model, Instant::now());
             let patches: Vec<_> = jobs.iter().flat_map(Job::patches).collect();
-            let show = |size, rgb: &[u8]| {
-                if !jobs.iter().any(|job| job.is_private) {
-                    self.tap.offer(size, rgb);
-                }
-            };
+            let show = |size, rgb: &[u8]| self.tap.offer(size, rgb, jobs.iter().map(|job| job.camera.clone()));
             match self.attempt(model, || worker.run(model, &patches, show)) {
                 Ok(findings) => {
                     self.record_success(id, &jobs, &worker);

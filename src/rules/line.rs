@@ -9,9 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::Anchor;
 use super::presence::{Events, Presence, inside};
 use super::segment::share_along;
-use crate::types::{
-    Crossings, Direction, EventKind, Name, Period, Point, Polygon, RunningTotal, Size, Utc, same_label,
-};
+use crate::types::{Direction, EventKind, Heading, Name, Period, Point, Polygon, RunningTotal, Size, Utc, same_label};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -49,6 +47,13 @@ impl LineSettings {
         self.names.as_ref()?.get(usize::from(direction == Direction::Backward))
     }
 
+    /// Where that direction leads in the picture, which is taken to be square.
+    pub(crate) fn heading_of(&self, direction: Direction) -> Heading {
+        let [[x1, y1], [x2, y2]] = self.points.0;
+        let forward = (y2 - y1).atan2(x2 - x1).to_degrees().round() as i32;
+        Heading((forward + if direction == Direction::Backward { 180 } else { 0 }).rem_euclid(360) as u16)
+    }
+
     /// The direction that a word stands for: one of `names`, `forward` or `backward`.
     pub(crate) fn direction_called(&self, word: &str) -> Option<Direction> {
         let both = [(Direction::Forward, "forward"), (Direction::Backward, "backward")];
@@ -74,12 +79,6 @@ impl LineSettings {
 pub struct Ends([[f64; 2]; 2]);
 
 impl Ends {
-    /// Whether it points more against `other` than along it.
-    fn opposes(&self, other: &Self) -> bool {
-        let along = |Self([from, to]): &Self, axis: usize| to[axis] - from[axis];
-        (0..2).map(|axis| along(self, axis) * along(other, axis)).sum::<f64>() < 0.0
-    }
-
     pub fn in_pixels(&self, picture: Size) -> [Point; 2] {
         self.0.map(|[x, y]| Point::new(x as f32, y as f32).in_pixels(picture))
     }
@@ -140,34 +139,24 @@ pub(super) struct Line {
     settings: LineSettings,
     passers: BTreeMap<u64, TrackAtLine>,
     pub total: RunningTotal,
-    /// It has been turned around, and its totals have yet to change places.
-    is_reversed: bool,
 }
 
 impl Line {
     pub fn new(name: Name, settings: LineSettings) -> Self {
-        Self { name, settings, passers: BTreeMap::new(), total: RunningTotal::default(), is_reversed: false }
+        let total = RunningTotal { heading: Some(settings.heading_of(Direction::Forward)), ..RunningTotal::default() };
+        Self { name, settings, passers: BTreeMap::new(), total }
     }
 
     pub fn configure(&mut self, settings: &LineSettings) {
         if settings.points != self.settings.points || settings.anchor != self.settings.anchor {
             self.passers.clear();
         }
-        self.is_reversed ^= settings.points.opposes(&self.settings.points);
+        self.total.turn_to(settings.heading_of(Direction::Forward));
         self.settings = settings.clone();
     }
 
     pub fn ends(&self, picture: Size) -> [Point; 2] {
         self.settings.points.in_pixels(picture)
-    }
-
-    pub fn swap_totals_if_reversed(&mut self, time: Utc) {
-        if std::mem::take(&mut self.is_reversed) {
-            let Crossings { forward, backward, .. } = &mut self.total.crossings;
-            std::mem::swap(forward, backward);
-            // Saved totals give way only to those of a later period.
-            self.total.since = self.total.since.max(Some(Utc::from_unix_millis(time.unix_millis())));
-        }
     }
 
     pub fn reset_if_due(&mut self, time: Utc, zone: &TimeZone) {
@@ -178,7 +167,7 @@ impl Line {
             Some(Reset::Weekly) => Period::Week,
             Some(Reset::Monthly) => Period::Month,
         };
-        self.total.raise_to(RunningTotal { since: Some(period.start(time, zone)), ..RunningTotal::default() });
+        self.total.enter_period(period.start(time, zone), time);
     }
 
     pub fn forget(&mut self, track: u64) {

@@ -23,7 +23,7 @@ pub use presence::Presence;
 pub use speed::Speedometer;
 pub use zone::ZoneSettings;
 
-use crate::types::{BBox, Counts, Name, Size, StreamTime, Subject, Utc};
+use crate::types::{BBox, Counts, Name, RunningTotal, Size, StreamTime, Subject, Utc};
 use line::Line;
 use presence::Events;
 use segment::runs_through;
@@ -68,16 +68,15 @@ impl Rules {
         }
     }
 
-    /// Starts the totals of each line anew whose period has ended, and swaps those of a line that was turned around.
+    /// Starts the totals of each line anew whose period has ended.
     pub fn reset_totals(&mut self, time: Utc, zone: &TimeZone) {
         for line in self.lines.values_mut() {
             line.reset_if_due(time, zone);
-            line.swap_totals_if_reversed(time);
         }
     }
 
-    pub fn total_since(&self, line: &str) -> Option<Utc> {
-        self.lines.get(line)?.total.since
+    pub fn total(&self, line: &str) -> Option<RunningTotal> {
+        Some(self.lines.get(line)?.total)
     }
 
     pub fn zones_of(&self, track: u64) -> Vec<Name> {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use parking_lot::Mutex;
@@ -101,6 +102,7 @@ impl Service {
         status.degraded.extend(status.history.as_ref().and_then(|history| history.degraded.clone()));
         status.llm = self.output.llm.status();
         status.degraded.extend(status.llm.as_ref().and_then(|llm| llm.trouble.clone()));
+        status.privacy_changes = self.output.privacy_changes.load(Ordering::Relaxed);
         status.reloads = self.reloads.lock().clone();
         if let Some(error) = &status.reloads.error {
             status.degraded.push(format!("the old settings still run, because the reload failed: {error}"));

@@ -2,8 +2,9 @@
 //!
 //! A config is prepared, then committed: everything that can fail comes before anything is swapped, stopped or deleted.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -15,11 +16,14 @@ use super::upkeep;
 use crate::config::Config;
 use crate::deliver::{Delivery, LineKey, Stream};
 use crate::pipeline::Pipeline;
+use crate::types::{Direction, Heading};
 
 /// How long the sinks get to send what is left.
 const LAST_SENDS: Duration = Duration::from_secs(2);
 /// How long the last alerts get for their pictures and clips.
 const LAST_EVIDENCE: Duration = Duration::from_secs(2);
+/// The history finishes the open clips until this long after the stop began, and the rest at the next start.
+const LAST_CLIPS: Duration = Duration::from_secs(8);
 
 impl Service {
     /// Opens the outbox and the sinks. [`Self::apply`] then loads the models and starts the cameras.
@@ -69,15 +73,8 @@ impl Service {
         output.delivery.keep_totals_of(lines_of(config));
         // A line that came with this config may have totals in a folder that came with it too.
         self.pipeline.resume_saved();
-        let before = self.config();
-        for (name, camera) in &config.cameras {
-            let hides_more = before.cameras.get(name).is_some_and(|before| camera.hides_other_things_than(before));
-            if hides_more {
-                output.monitor.forget(name);
-            }
-            if hides_more || !camera.snapshots {
-                output.snapshots.forget(name);
-            }
+        for (name, _) in config.cameras.iter().filter(|(_, camera)| !camera.snapshots) {
+            output.snapshots.forget(name);
         }
         let config = Arc::new(config.clone());
         self.announcer.announce(&config);
@@ -88,15 +85,16 @@ impl Service {
 
     /// Takes at most about four seconds, or eight with clips on a slow disk.
     pub fn shutdown(&self) {
+        let began = Instant::now();
         self.pipeline.shutdown();
         self.output.evidence.finish(LAST_EVIDENCE);
         self.output.delivery.shutdown(LAST_SENDS);
-        self.output.archiver.finish();
         // After the last commit, because the saved totals follow the committed ones.
         *self.stopped.lock() = true;
         self.output.track_ids.close();
         self.announcer.sign_off();
         self.output.state.save();
+        self.output.archiver.finish(LAST_CLIPS.saturating_sub(began.elapsed()));
     }
 }
 
@@ -116,22 +114,33 @@ fn change_output(
     }
     last_step()?;
 
+    crate::private_files::restrict_state(&settings.state_dir);
     output.state.commit(state_file);
+    // Before the sinks start, since their backlog may hold pictures from before the masks.
+    let privacy =
+        config.cameras.iter().map(|(name, camera)| (name.clone(), output.state.privacy(name, camera.privacy())));
+    for camera in output.delivery.concealer().configure(privacy) {
+        output.snapshots.retain_again(&camera);
+        output.privacy_changes.fetch_add(1, Ordering::Relaxed);
+    }
     sinks.commit();
     // Before any camera is online, so that a crash is never taken for a clean stop.
     output.state.save();
     output.track_ids.follow(&settings.state_dir, config.has_outbox());
     output.track_ids.resume(output.delivery.highest_track());
-    output.snapshots.configure(&config.snapshots);
+    output.snapshots.configure(config);
     output.llm.configure(config.llm.as_ref());
-    output.evidence.set_quality(config.snapshots.quality);
+    output.evidence.configure(config);
     Ok(())
 }
 
-fn lines_of(config: &Config) -> BTreeSet<LineKey> {
-    let mut lines = BTreeSet::new();
-    for (name, camera) in &config.cameras {
-        lines.extend(camera.lines.keys().map(|line| LineKey { camera: name.clone(), line: line.clone() }));
+/// With where `forward` leads.
+fn lines_of(config: &Config) -> BTreeMap<LineKey, Heading> {
+    let mut lines = BTreeMap::new();
+    for (camera, settings) in &config.cameras {
+        for (name, line) in &settings.lines {
+            lines.insert(LineKey { camera: camera.clone(), line: name.clone() }, line.heading_of(Direction::Forward));
+        }
     }
     lines
 }

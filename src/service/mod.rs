@@ -2,6 +2,7 @@
 
 mod announcer;
 mod archiver;
+mod clock_watch;
 mod concealed;
 mod daemon;
 mod evidence;
@@ -9,6 +10,7 @@ mod lifecycle;
 mod llm;
 mod monitor;
 mod output;
+mod pictures;
 mod questions;
 mod snapshots;
 mod state;
@@ -17,7 +19,6 @@ mod track_ids;
 mod upkeep;
 
 pub use daemon::Service;
-pub(crate) use evidence::EvidenceState;
 pub(crate) use llm::{AlertQuestions, ask_at_once};
 pub(crate) use monitor::LiveView;
-pub(crate) use snapshots::Jpeg;
+pub(crate) use pictures::{EvidenceAnswer, EvidenceContent};

@@ -11,8 +11,9 @@ use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::concealed::concealed_sheet;
+use super::concealed::Rendition;
 use crate::analysis::Rejected;
+use crate::draw::EncodedPicture;
 use crate::pipeline::FrameReport;
 use crate::prepare::Region;
 use crate::types::{BBox, Concealment, Counts, DetectionMessage, EventRecord, Frame, Name};
@@ -43,7 +44,7 @@ pub struct LiveView {
     concealment: Concealment,
     /// The last picture made, with its long side. Viewers of the same size share it.
     #[serde(skip)]
-    encoded: Mutex<Option<(u32, Arc<[u8]>)>>,
+    encoded: Mutex<Option<(u32, EncodedPicture)>>,
 }
 
 impl LiveView {
@@ -86,16 +87,15 @@ impl Monitor {
     }
 
     /// The view's frame as a JPEG whose long side is at most `longest`.
-    pub fn picture(&self, view: &LiveView, longest: u32) -> anyhow::Result<Arc<[u8]>> {
+    pub fn picture(&self, view: &LiveView, longest: u32) -> anyhow::Result<EncodedPicture> {
         let longest = longest.min(view.frame.size().long_side());
         let mut encoded = view.encoded.lock();
-        if let Some((_, jpeg)) = encoded.as_ref().filter(|(made, _)| *made == longest) {
-            return Ok(jpeg.clone());
+        if let Some((_, picture)) = encoded.as_ref().filter(|(made, _)| *made == longest) {
+            return Ok(picture.clone());
         }
-        let sheet = concealed_sheet(&view.frame.view(), longest, view.frame.size(), &view.concealment)?;
-        let jpeg = sheet.to_jpeg(QUALITY)?;
+        let picture = Rendition::of(&view.frame).sheet(longest, &view.concealment)?.encode(QUALITY)?;
         self.pictures.fetch_add(1, Ordering::Relaxed);
-        Ok(encoded.insert((longest, jpeg.into())).1.clone())
+        Ok(encoded.insert((longest, picture)).1.clone())
     }
 
     /// How many pictures have been encoded.

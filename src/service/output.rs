@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use super::archiver::Archiver;
 use super::evidence::{EvidenceDesk, RecentEvidence};
@@ -25,6 +26,7 @@ pub(super) struct ServiceOutput {
     pub evidence: EvidenceDesk,
     pub llm: Arc<LlmAsker>,
     pub archiver: Archiver,
+    pub privacy_changes: AtomicU64,
 }
 
 impl ServiceOutput {
@@ -32,7 +34,7 @@ impl ServiceOutput {
         let snapshots = Arc::new(Snapshots::start(delivery.clone())?);
         let (monitor, recent): (Arc<Monitor>, Arc<RecentEvidence>) = Default::default();
         let (to_sinks, to_viewers) = (delivery.clone(), monitor.clone());
-        let llm = LlmAsker::new(move |event| {
+        let llm = LlmAsker::new(delivery.concealer().clone(), move |event| {
             to_viewers.event(&event);
             to_sinks.events(vec![event]);
         });
@@ -42,6 +44,7 @@ impl ServiceOutput {
             track_ids: TrackIds::default(),
             evidence: EvidenceDesk::start(delivery.clone(), monitor.clone(), recent.clone(), llm.clone())?,
             archiver: Archiver::start(delivery.clone(), snapshots.clone(), recent.clone())?,
+            privacy_changes: 0.into(),
             snapshots,
             llm,
             monitor,

@@ -8,8 +8,9 @@ use parking_lot::{Mutex, MutexGuard};
 use super::state_file::{SavedState, StateFile};
 use crate::config::Config;
 use crate::deliver::{CameraTopic, CameraTopics, Delivery, on_or_off};
+use crate::draw::{CameraPrivacy, Hidden};
 use crate::telemetry::Repeats;
-use crate::types::{Counts, Name};
+use crate::types::{Counts, Name, PrivacySettings};
 
 pub(super) struct NodeState {
     delivery: Arc<Delivery>,
@@ -85,6 +86,12 @@ impl NodeState {
 
     pub fn switch(&self, camera: &str, on: bool) {
         self.memory().saved.cameras.entry(camera.into()).or_default().switched_off = !on;
+    }
+
+    pub fn privacy(&self, camera: &Name, settings: PrivacySettings) -> CameraPrivacy {
+        let mut memory = self.memory();
+        let first = &mut memory.saved.cameras.entry(camera.clone()).or_default().hidden_at_first;
+        CameraPrivacy { hidden_at_first: first.get_or_insert_with(|| Hidden::under(&settings)).clone(), settings }
     }
 
     /// After a crash the outbox has the higher totals, and after the loss of the outbox `state.json` has.

@@ -7,7 +7,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 use serde::{Deserialize, Serialize};
 
-use crate::deliver::{Platforms, create_state_folder};
+use crate::deliver::Platforms;
+use crate::draw::Hidden;
+use crate::private_files::create_folder;
 use crate::types::{Name, RunningTotal};
 
 const VERSION: u64 = 1;
@@ -27,6 +29,9 @@ pub(super) struct SavedState {
 pub(super) struct SavedCamera {
     pub switched_off: bool,
     pub lines: BTreeMap<Name, RunningTotal>,
+    /// What its config hid when this was first saved. Pictures stored before then do not say what they hide.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hidden_at_first: Option<Hidden>,
 }
 
 impl SavedState {
@@ -34,6 +39,7 @@ impl SavedState {
     pub fn merge(&mut self, found: &Self) {
         for (name, camera) in &found.cameras {
             let known = self.cameras.entry(name.clone()).or_insert_with(|| camera.clone());
+            known.hidden_at_first = camera.hidden_at_first.clone().or(known.hidden_at_first.take());
             for (line, total) in &camera.lines {
                 known.lines.entry(line.clone()).or_default().raise_to(*total);
             }
@@ -133,8 +139,8 @@ impl StateFile {
     }
 
     fn replace(&self, bytes: &[u8]) -> std::io::Result<()> {
-        create_state_folder(&self.folder)?;
-        crate::atomic_file::write(&self.path(), bytes)
+        create_folder(&self.folder)?;
+        crate::atomic_file::write_private(&self.path(), bytes)
     }
 }
 
@@ -147,9 +153,9 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let crossings = crate::types::Crossings { forward: 3, backward: 4 };
         let since = Some(crate::types::Utc::from_unix_millis(1_800_000_000_000));
-        let lines = [("kerb".into(), RunningTotal { crossings, since })].into();
+        let lines = [("kerb".into(), RunningTotal { crossings, since, ..RunningTotal::default() })].into();
         let saved = SavedState {
-            cameras: [("gate".into(), SavedCamera { switched_off: true, lines })].into(),
+            cameras: [("gate".into(), SavedCamera { switched_off: true, lines, hidden_at_first: None })].into(),
             ..SavedState::default()
         };
         StateFile::open(folder.path()).unwrap().write(saved.clone()).unwrap();

@@ -10,7 +10,8 @@ use std::time::Duration;
 use anyhow::Context;
 use parking_lot::{Condvar, Mutex};
 
-use crate::deliver::{create_state_folder, stored_highest_track};
+use crate::deliver::stored_highest_track;
+use crate::private_files::create_folder;
 
 const FILE: &str = "track-ids";
 /// A new block is reserved when half of this is left.
@@ -154,9 +155,9 @@ impl IdFile {
         let path = self.folder.join(FILE);
         let write = || {
             if self.has_sinks {
-                create_state_folder(&self.folder)?;
+                create_folder(&self.folder)?;
             }
-            crate::atomic_file::write(&path, format!("{id}\n").as_bytes())
+            crate::atomic_file::write_private(&path, format!("{id}\n").as_bytes())
         };
         write().with_context(|| format!("cannot save {}", path.display()))?;
         self.written = Some(id);

@@ -1,16 +1,18 @@
 //! The SQLite file: its place, its format and opening it.
 
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension};
 
+use crate::private_files::{create_folder, create_if_missing};
 use crate::types::Utc;
 
-const VERSION: i64 = 1;
-const SCHEMA: &str = "
+const VERSION: i64 = MIGRATIONS.len() as i64;
+/// Each takes a file from the format of its index to the next.
+const MIGRATIONS: [&str; 2] = [FORMAT_1, FORMAT_2];
+const FORMAT_1: &str = "
     CREATE TABLE kinds (kind INTEGER PRIMARY KEY, camera TEXT NOT NULL, type TEXT NOT NULL, label TEXT NOT NULL,
                         zone TEXT NOT NULL, line TEXT NOT NULL, direction TEXT NOT NULL, direction_name TEXT NOT NULL,
                         alert TEXT NOT NULL);
@@ -19,9 +21,12 @@ const SCHEMA: &str = "
     CREATE TABLE counts (hour INTEGER, kind INTEGER, count INTEGER NOT NULL, timed INTEGER NOT NULL,
                          speed_sum REAL NOT NULL, PRIMARY KEY (hour, kind)) WITHOUT ROWID;
     CREATE TABLE files (key INTEGER, name TEXT, bytes INTEGER NOT NULL, PRIMARY KEY (key, name)) WITHOUT ROWID;";
-/// Added to any file that lacks it, so the version stays.
-const IDENTITY_INDEX: &str = "CREATE INDEX IF NOT EXISTS events_by_identity ON events (json ->> 'identity')
-                              WHERE instr(json, '\"identity\":')";
+const FORMAT_2: &str = r#"
+    ALTER TABLE kinds ADD COLUMN heading INTEGER;
+    ALTER TABLE events ADD COLUMN stretch INTEGER NOT NULL DEFAULT 0;
+    CREATE INDEX events_by_stretch ON events (stretch);
+    CREATE INDEX ends_by_track ON events (json ->> 'track') WHERE instr(json, '"type":"object.end"');
+    CREATE INDEX IF NOT EXISTS events_by_identity ON events (json ->> 'identity') WHERE instr(json, '"identity":');"#;
 /// An event's key is its time in milliseconds, followed by so many bits that number the events of that millisecond.
 const NUMBER_BITS: u32 = 16;
 /// In the year 6429. A later time does not fit a key.
@@ -35,6 +40,27 @@ pub(super) fn first_key(time: Utc) -> i64 {
 
 pub(super) fn last_key(time: Utc) -> i64 {
     first_key(time) + (1 << NUMBER_BITS) - 1
+}
+
+/// In Unix milliseconds.
+pub(super) fn time_of_key(key: i64) -> i64 {
+    key >> NUMBER_BITS
+}
+
+pub(super) fn free_key(db: &Connection, time: Utc) -> rusqlite::Result<i64> {
+    let mut next = db.prepare_cached("SELECT coalesce(max(key) + 1, ?1) FROM events WHERE key BETWEEN ?1 AND ?2")?;
+    next.query_row([first_key(time), last_key(time)], |row| row.get(0))
+}
+
+/// The key and the id of a track's `object.end`. Ids repeat if `track-ids` was lost, so it takes the one nearest to
+/// the key `near`.
+pub(super) fn end_of_track(db: &Connection, track: u64, near: i64) -> rusqlite::Result<Option<(i64, String)>> {
+    // The conditions are those of the index.
+    let mut select = db.prepare_cached(
+        r#"SELECT key, id FROM events WHERE instr(json, '"type":"object.end"') AND json ->> 'track' = ?
+           ORDER BY abs(key - ?) LIMIT 1"#,
+    )?;
+    select.query_row([track.cast_signed(), near], |row| row.try_into()).optional()
 }
 
 pub(super) fn key_of(db: &Connection, id: &str) -> rusqlite::Result<Option<i64>> {
@@ -76,21 +102,20 @@ pub fn move_aside(state_dir: &Path) -> std::io::Result<PathBuf> {
 }
 
 pub(super) fn open_for_writing(state_dir: &Path) -> Result<Connection> {
-    // Only the owner may read it, because it tells who was where.
-    std::fs::DirBuilder::new().recursive(true).mode(0o700).create(files_path(state_dir))?;
+    create_folder(&files_path(state_dir))?;
+    create_if_missing(&database_path(state_dir))?;
     let db = Connection::open(database_path(state_dir))?;
     db.busy_timeout(BUSY_TIMEOUT)?;
     db.set_prepared_statement_cache_capacity(32);
-    let is_new = known_version(&db)? == 0;
-    if is_new {
+    let version = known_version(&db)?;
+    if version == 0 {
         db.execute_batch("PRAGMA auto_vacuum = INCREMENTAL")?;
     }
     // Every commit is synced, because the outbox then lets go of its events.
     db.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 4194304")?;
-    if is_new {
-        db.execute_batch(&format!("BEGIN; {SCHEMA} PRAGMA user_version = {VERSION}; COMMIT;"))?;
+    for (migration, next) in MIGRATIONS.iter().zip(1..).filter(|(_, next)| *next > version) {
+        db.execute_batch(&format!("BEGIN; {migration} PRAGMA user_version = {next}; COMMIT;"))?;
     }
-    db.execute_batch(IDENTITY_INDEX)?;
     Ok(db)
 }
 

@@ -32,16 +32,9 @@ impl EvidenceKind {
     pub(super) fn file_name(self, id: &str) -> Option<String> {
         Some(format!("{}.{}", id.parse::<ulid::Ulid>().ok()?, self.ending()))
     }
-
-    pub fn why_absent(self) -> &'static str {
-        match self {
-            Self::Picture => "it is not stored: there was no room, or it was deleted to make room for newer ones",
-            Self::Clip => {
-                "it is not stored: it is unfinished, there was no room, or it was deleted to make room for newer ones"
-            }
-        }
-    }
 }
+
+pub const WHY_ABSENT: &str = "it is not stored: there was no room, or it was deleted to make room for newer ones";
 
 /// Links the evidence that `exists`, and replaces the links that would lead nowhere with the reason.
 pub fn correct_links(event: &mut Value, exists: impl Fn(&str, EvidenceKind) -> bool) {
@@ -51,7 +44,7 @@ pub fn correct_links(event: &mut Value, exists: impl Fn(&str, EvidenceKind) -> b
         if exists(&id, kind) {
             fields.insert(kind.field().into(), kind.link(&id).into());
         } else if fields.shift_remove(kind.field()).is_some() {
-            fields.entry(format!("{}_error", kind.field())).or_insert(kind.why_absent().into());
+            fields.entry(format!("{}_error", kind.field())).or_insert(WHY_ABSENT.into());
         }
     }
 }

@@ -7,8 +7,18 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use rusqlite::Connection;
 
+use crate::private_files::create_file;
+
 /// Files leave this much of the disk to the outbox and the database.
 const RESERVED_BYTES: u64 = 100_000_000;
+
+/// Fails if a file of so many bytes at `path` would leave the disk nearly full.
+pub(super) fn ensure_room(path: &Path, bytes: u64) -> Result<()> {
+    let disk = rustix::fs::statvfs(path.parent().unwrap_or(path))?;
+    let has_room = disk.f_bavail.saturating_mul(disk.f_frsize) > RESERVED_BYTES + bytes;
+    ensure!(has_room, "the disk is nearly full; free some space, or lower `max_megabytes`");
+    Ok(())
+}
 
 /// A row of the `files` table.
 pub(super) struct StoredFile {
@@ -53,8 +63,8 @@ impl FileFolder {
     /// Writes a file and then its row. Returns false if the disk has no room for the file.
     pub fn add(&mut self, db: &Connection, key: i64, name: &str, content: &[u8], sync: bool) -> Result<bool> {
         let path = self.path.join(name);
-        let written = self.write(&path, content, sync);
-        self.trouble = written.as_ref().err().map(|error| format!("pictures and clips are not stored: {error}"));
+        let written = Self::write(&path, content, sync);
+        self.note_outcome(&written);
         if written.is_err() {
             let _ = std::fs::remove_file(path);
             return Ok(false);
@@ -64,11 +74,13 @@ impl FileFolder {
         Ok(true)
     }
 
-    fn write(&self, path: &Path, content: &[u8], sync: bool) -> Result<()> {
-        let disk = rustix::fs::statvfs(&self.path)?;
-        let has_room = disk.f_bavail.saturating_mul(disk.f_frsize) > RESERVED_BYTES + content.len() as u64;
-        ensure!(has_room, "the disk is nearly full; free some space, or lower `max_megabytes`");
-        let mut file = std::fs::File::create(path)?;
+    pub fn note_outcome(&mut self, written: &Result<()>) {
+        self.trouble = written.as_ref().err().map(|error| format!("pictures and clips are not stored: {error}"));
+    }
+
+    fn write(path: &Path, content: &[u8], sync: bool) -> Result<()> {
+        ensure_room(path, content.len() as u64)?;
+        let mut file = create_file(path)?;
         file.write_all(content)?;
         if sync {
             file.sync_data()?;

@@ -2,18 +2,28 @@
 
 use std::collections::HashSet;
 use std::ops::Range;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
 use jiff::tz::TimeZone;
+use rusqlite::OptionalExtension;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::database::{HistoryReader, first_key, key_of};
+use super::database::{HistoryReader, end_of_track, first_key, key_of};
 use super::evidence::EvidenceKind;
 use super::facets::Facets;
 use super::query::EventQuery;
 use crate::types::{EventRecord, Utc};
+
+/// A picture's or a clip's file.
+pub struct StoredEvidence {
+    pub camera: String,
+    /// Otherwise it is a track's snapshot.
+    pub is_of_alert: bool,
+    pub path: PathBuf,
+}
 
 impl HistoryReader {
     /// Their links are as they were sent; see [`super::correct_links`].
@@ -24,8 +34,20 @@ impl HistoryReader {
             keys.end = keys.end.min(key_of(&self.db, id)?.unwrap_or(first_key(made)));
         }
         let kinds = Facets::read_all(&self.db)?.into_iter().filter(|(facets, _)| query.accepts(facets));
-        let mut select = self.db.prepare("SELECT json FROM events WHERE key = ?")?;
-        let read = |key: i64| Ok(serde_json::from_str(&select.query_row([key], |row| row.get::<_, String>(0))?)?);
+        let mut select = self
+            .db
+            .prepare("SELECT json, direction, direction_name FROM events JOIN kinds USING (kind) WHERE key = ?")?;
+        let read = |key: i64| {
+            let (json, direction, name): (String, String, String) = select.query_row([key], |row| row.try_into())?;
+            let mut event: Value = serde_json::from_str(&json)?;
+            // The line may have been turned around since.
+            for (field, now) in [("direction", direction), ("direction_name", name)] {
+                if !now.is_empty() {
+                    event[field] = now.into();
+                }
+            }
+            Ok(event)
+        };
         let kinds = kinds.map(|(_, kind)| kind);
         let newest = match query.identity {
             Some(identity) => self.newest_of_identity(identity, &kinds.collect(), keys, query.page_size())?,
@@ -72,21 +94,25 @@ impl HistoryReader {
         Ok(newest)
     }
 
+    /// A file without its row may still be being written, and is not found.
+    pub fn file(&self, id: &str, kind: EvidenceKind) -> Result<Option<StoredEvidence>> {
+        let Some(name) = kind.file_name(id) else { return Ok(None) };
+        let mut select = self.db.prepare_cached(
+            "SELECT camera, type = 'alert' FROM events JOIN files USING (key) JOIN kinds USING (kind)
+             WHERE id = ? AND name = ?",
+        )?;
+        let (found, path) = (select.query_row([id, &name], |row| row.try_into()).optional()?, self.files.join(name));
+        Ok(found.filter(|_| path.exists()).map(|(camera, is_of_alert)| StoredEvidence { camera, is_of_alert, path }))
+    }
+
     pub fn has_file(&self, id: &str, kind: EvidenceKind) -> bool {
-        kind.file_name(id)
-            .is_some_and(|name| self.is_listed(id, &name).unwrap_or(false) && self.files.join(name).exists())
+        self.file(id, kind).is_ok_and(|file| file.is_some())
     }
 
-    /// A file without its row may still be being written.
-    fn is_listed(&self, id: &str, name: &str) -> rusqlite::Result<bool> {
-        self.db
-            .prepare_cached("SELECT 1 FROM events JOIN files USING (key) WHERE id = ? AND name = ?")?
-            .exists([id, name])
-    }
-
-    pub fn read_file(&self, id: &str, kind: EvidenceKind) -> std::io::Result<Option<Vec<u8>>> {
-        let name = kind.file_name(id).filter(|_| self.has_file(id, kind));
-        name.map(|name| std::fs::read(self.files.join(name))).transpose()
+    /// The picture that was stored when `track` ended. `event` is the id of one of its events.
+    pub fn track_picture(&self, track: u64, event: &str) -> Result<Option<StoredEvidence>> {
+        let end = end_of_track(&self.db, track, key_of(&self.db, event)?.unwrap_or(i64::MAX))?;
+        Ok(end.map(|(_, id)| self.file(&id, EvidenceKind::Picture)).transpose()?.flatten())
     }
 }
 

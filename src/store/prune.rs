@@ -2,9 +2,10 @@
 
 use anyhow::Result;
 
-use super::database::first_key;
+use super::database::{first_key, last_key};
 use super::file_folder::StoredFile;
 use super::settings::HistorySettings;
+use super::timeline::{ClockReading, Stretch, Timeline};
 use super::writer::HistoryWriter;
 use crate::types::Utc;
 
@@ -24,11 +25,15 @@ impl HistoryWriter {
     }
 
     /// Takes one step. Returns whether another is needed.
-    pub fn prune(&mut self, settings: &HistorySettings, now: Utc) -> Result<bool> {
-        let oldest = now.0.checked_sub(settings.keep.0).map_or(0, |oldest| first_key(Utc(oldest)));
-        if self.delete_events(oldest, MOST_ROWS)? == MOST_ROWS {
-            return Ok(true);
+    pub fn prune(&mut self, settings: &HistorySettings, clock: ClockReading) -> Result<bool> {
+        let timeline = Timeline::read(&self.db)?;
+        if let Some((stretch, before)) = timeline.expired(settings.keep.0, clock) {
+            let deleted = self.delete_events(stretch, first_key(Utc::from_unix_millis(before)), MOST_ROWS)?;
+            if deleted == MOST_ROWS || before > stretch.last {
+                return Ok(true);
+            }
         }
+        let Some(&oldest) = timeline.0.first() else { return Ok(false) };
         if self.bytes() <= settings.max_bytes() {
             return Ok(false);
         }
@@ -40,8 +45,8 @@ impl HistoryWriter {
         // One clip takes the room of thousands of events, so files go first while they are the larger part.
         let surplus_of_files = (2 * self.files.bytes).saturating_sub(self.bytes());
         let deleted = match surplus_of_files {
-            0 => self.delete_events(i64::MAX, excess.div_ceil(EVENT_BYTES).min(MOST_ROWS))?,
-            surplus => self.delete_files(excess.min(surplus))?,
+            0 => self.delete_events(oldest, i64::MAX, excess.div_ceil(EVENT_BYTES).min(MOST_ROWS))?,
+            surplus => self.delete_files(&timeline, excess.min(surplus))?,
         };
         self.shrink()?;
         Ok(deleted > 0 && self.bytes() > settings.max_bytes())
@@ -53,43 +58,56 @@ impl HistoryWriter {
         self.db.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")
     }
 
-    /// Deletes up to `most` of the oldest events below the key `before`, with their files. Returns how many.
-    fn delete_events(&mut self, before: i64, most: u64) -> Result<u64> {
-        let oldest = "SELECT max(key) FROM (SELECT key FROM events WHERE key < ? ORDER BY key LIMIT ?)";
-        let last: Option<i64> = self.db.prepare_cached(oldest)?.query_row([before, most as i64], |row| row.get(0))?;
+    /// Deletes up to `most` of a stretch's oldest events below the key `before`, with their files. Returns how many.
+    fn delete_events(&mut self, stretch: Stretch, before: i64, most: u64) -> Result<u64> {
+        let oldest = "SELECT max(key) FROM (SELECT key FROM events WHERE stretch = ? AND key < ? ORDER BY key LIMIT ?)";
+        let last: Option<i64> =
+            self.db.prepare_cached(oldest)?.query_row([stretch.number, before, most as i64], |row| row.get(0))?;
         let Some(last) = last else { return Ok(0) };
-        let files = self.oldest_files(last, 2 * most)?;
+        let files = self.oldest_files(stretch, last, 2 * most)?;
         let db = self.db.transaction()?;
-        db.prepare_cached("DELETE FROM files WHERE key <= ?")?.execute([last])?;
-        let deleted = db.prepare_cached("DELETE FROM events WHERE key <= ?")?.execute([last])?;
+        delete_rows(&db, &files)?;
+        let deleted =
+            db.prepare_cached("DELETE FROM events WHERE stretch = ? AND key <= ?")?.execute([stretch.number, last])?;
         db.commit()?;
         self.files.remove(&files);
         Ok(deleted as u64)
     }
 
     /// Deletes the oldest files until `bytes` are freed. Returns how many.
-    fn delete_files(&mut self, bytes: u64) -> Result<u64> {
-        let (mut files, mut freed) = (self.oldest_files(i64::MAX, MOST_ROWS)?, 0);
+    fn delete_files(&mut self, timeline: &Timeline, bytes: u64) -> Result<u64> {
+        let (mut files, mut freed) = (Vec::new(), 0);
+        for &stretch in &timeline.0 {
+            let through = last_key(Utc::from_unix_millis(stretch.last));
+            files.extend(self.oldest_files(stretch, through, MOST_ROWS - files.len() as u64)?);
+        }
         files.retain(|file| {
             freed += file.bytes.unsigned_abs();
             freed - file.bytes.unsigned_abs() < bytes
         });
         let db = self.db.transaction()?;
-        for file in &files {
-            db.prepare_cached("DELETE FROM files WHERE key = ? AND name = ?")?.execute((file.key, &file.name))?;
-        }
+        delete_rows(&db, &files)?;
         db.commit()?;
         self.files.remove(&files);
         Ok(files.len() as u64)
     }
 
-    fn oldest_files(&self, through: i64, most: u64) -> rusqlite::Result<Vec<StoredFile>> {
-        let mut select =
-            self.db.prepare_cached("SELECT key, name, bytes FROM files WHERE key <= ? ORDER BY key LIMIT ?")?;
-        let files = select.query_map([through, most as i64], |row| {
+    fn oldest_files(&self, stretch: Stretch, through: i64, most: u64) -> rusqlite::Result<Vec<StoredFile>> {
+        // `CROSS JOIN` makes SQLite go through the files, which are far fewer than the events.
+        let mut select = self.db.prepare_cached(
+            "SELECT files.key, name, bytes FROM files CROSS JOIN events ON events.key = files.key
+             WHERE files.key BETWEEN ? AND ? AND stretch = ? ORDER BY files.key LIMIT ?",
+        )?;
+        let from = first_key(Utc::from_unix_millis(stretch.first));
+        let files = select.query_map([from, through, stretch.number, most as i64], |row| {
             let (key, name, bytes) = row.try_into()?;
             Ok(StoredFile { key, name, bytes })
         })?;
         files.collect()
     }
+}
+
+fn delete_rows(db: &rusqlite::Connection, files: &[StoredFile]) -> rusqlite::Result<()> {
+    let mut delete = db.prepare_cached("DELETE FROM files WHERE key = ? AND name = ?")?;
+    files.iter().try_for_each(|file| delete.execute((file.key, &file.name)).map(drop))
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Serialize, Serializer};
 
-use super::{BBox, Figure, Name, StreamTime, Utc};
+use super::{BBox, Figure, Heading, Name, RunningTotal, StreamTime, Utc};
 
 /// The version of both messages' layout.
 pub const SCHEMA: u32 = 1;
@@ -163,6 +163,12 @@ pub struct EventRecord {
     /// What the line's `names` call its `direction`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub direction_name: Option<Name>,
+    /// Where `direction` leads in the picture, in degrees clockwise from upwards. Reversing the line does not change it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub heading: Option<Heading>,
+    /// The line's totals after this frame, for the outbox to save with the crossing.
+    #[serde(skip)]
+    pub(crate) line_total: Option<RunningTotal>,
     /// When `count` began, for a line with a `reset`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub count_since: Option<Utc>,
@@ -198,6 +204,8 @@ impl From<Event> for EventRecord {
             verify_error: None,
             held_back: false,
             direction_name: None,
+            heading: None,
+            line_total: None,
             count_since: None,
             picture: None,
             picture_error: None,

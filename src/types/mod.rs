@@ -16,13 +16,13 @@ mod time;
 mod vector;
 mod view;
 
-pub(crate) use alike::{are_alike, label_family, same_label};
+pub(crate) use alike::{are_alike, label_family, may_be_mistaken_for, same_label};
 pub(crate) use calendar::{Period, local_text, local_time};
 #[doc(hidden)]
-pub use concealment::Concealment;
+pub use concealment::{Concealment, PrivacySettings};
 #[doc(hidden)]
 pub use counts::RunningTotal;
-pub use counts::{Counts, Crossings};
+pub use counts::{Counts, Crossings, Heading};
 pub use figure::{Figure, Keypoint};
 pub use frame::{Frame, Pixels};
 pub use geometry::{BBox, Detection, Point, Rect, Size};

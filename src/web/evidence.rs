@@ -1,22 +1,22 @@
 //! An event's picture and clip.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use axum::body::Bytes;
 use axum::extract::{Path, State};
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 
 use super::access;
 use super::state::{Refusal, Web};
-use crate::service::EvidenceState;
+use crate::service::{EvidenceAnswer, EvidenceContent};
 use crate::store::EvidenceKind;
 
 const POLL: Duration = Duration::from_millis(200);
+/// Longer than any clip takes to record.
+const LONGEST_WAIT: Duration = Duration::from_secs(150);
 
 pub(super) async fn picture(State(web): State<Web>, Path(id): Path<String>) -> Result<Response, Refusal> {
-    let jpeg = fetch(&web, id, EvidenceKind::Picture).await?;
-    Ok(([(header::CONTENT_TYPE, "image/jpeg")], jpeg).into_response())
+    serve(&web, id, EvidenceKind::Picture, None).await
 }
 
 /// Browsers ask for ranges, to read the index at the file's end and to seek.
@@ -25,36 +25,47 @@ pub(super) async fn clip(
     Path(id): Path<String>,
     headers: HeaderMap,
 ) -> Result<Response, Refusal> {
-    let mp4 = fetch(&web, id, EvidenceKind::Clip).await?;
-    let common = [(header::CONTENT_TYPE, "video/mp4"), (header::ACCEPT_RANGES, "bytes")];
-    let asked = access::text(&headers, header::RANGE).and_then(|text| http_range_header::parse_range_header(text).ok());
-    Ok(match asked.map(|asked| asked.validate(mp4.len() as u64)) {
-        Some(Ok(ranges)) if ranges.len() == 1 => {
-            let (first, last) = (*ranges[0].start() as usize, *ranges[0].end() as usize);
-            let range = [(header::CONTENT_RANGE, format!("bytes {first}-{last}/{}", mp4.len()))];
-            (StatusCode::PARTIAL_CONTENT, common, range, mp4.slice(first..=last)).into_response()
-        }
-        Some(Err(_)) => {
-            (StatusCode::RANGE_NOT_SATISFIABLE, [(header::CONTENT_RANGE, format!("bytes */{}", mp4.len()))])
-                .into_response()
-        }
-        _ => (common, mp4).into_response(),
-    })
+    serve(&web, id, EvidenceKind::Clip, access::text(&headers, header::RANGE)).await
 }
 
 /// Waits for a clip that is being recorded, so that an alert's link works as soon as it is sent.
-async fn fetch(web: &Web, id: String, kind: EvidenceKind) -> Result<Bytes, Refusal> {
-    while web.service.is_recording(&id, kind) {
-        tokio::time::sleep(POLL).await;
+async fn serve(web: &Web, id: String, kind: EvidenceKind, range: Option<&str>) -> Result<Response, Refusal> {
+    let began = Instant::now();
+    while began.elapsed() < LONGEST_WAIT {
+        let (id, range) = (id.clone(), range.map(str::to_owned));
+        let answer = web.run_blocking(move |service| match service.evidence(&id, kind).map_err(Refusal::internal)? {
+            EvidenceAnswer::Ready(evidence) => {
+                respond(&evidence, kind, range.as_deref()).map(Some).map_err(Refusal::internal)
+            }
+            EvidenceAnswer::Absent(why) => {
+                Err(Refusal::new(StatusCode::NOT_FOUND, format!("no such {}: {why}", kind.field())))
+            }
+            EvidenceAnswer::Recording => Ok(None),
+        });
+        match answer.await? {
+            Some(response) => return Ok(response),
+            None => tokio::time::sleep(POLL).await,
+        }
     }
-    web.run_blocking(move |service| match service.evidence(&id, kind).map_err(Refusal::internal)? {
-        EvidenceState::Ready(content) => Ok(Bytes::from_owner(content)),
-        EvidenceState::Absent(why) => {
-            Err(Refusal::new(StatusCode::NOT_FOUND, format!("no such {}: {why}", kind.field())))
+    Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "it is not finished yet; /api/status says why"))
+}
+
+fn respond(evidence: &EvidenceContent, kind: EvidenceKind, range: Option<&str>) -> anyhow::Result<Response> {
+    let length = evidence.bytes()?;
+    if kind == EvidenceKind::Picture {
+        return Ok(([(header::CONTENT_TYPE, "image/jpeg")], evidence.read(0..length)?).into_response());
+    }
+    let common = [(header::CONTENT_TYPE, "video/mp4"), (header::ACCEPT_RANGES, "bytes")];
+    let asked = range.and_then(|text| http_range_header::parse_range_header(text).ok());
+    Ok(match asked.map(|asked| asked.validate(length)) {
+        Some(Ok(ranges)) if ranges.len() == 1 => {
+            let (first, last) = (*ranges[0].start(), *ranges[0].end());
+            let range = [(header::CONTENT_RANGE, format!("bytes {first}-{last}/{length}"))];
+            (StatusCode::PARTIAL_CONTENT, common, range, evidence.read(first..last + 1)?).into_response()
         }
-        EvidenceState::Recording => {
-            Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "it is being recorded; ask again"))
+        Some(Err(_)) => {
+            (StatusCode::RANGE_NOT_SATISFIABLE, [(header::CONTENT_RANGE, format!("bytes */{length}"))]).into_response()
         }
+        _ => (common, evidence.read(0..length)?).into_response(),
     })
-    .await
 }

@@ -1,7 +1,5 @@
 //! The pictures of tracks and cameras.
 
-use std::sync::Arc;
-
 use axum::body::Bytes;
 use axum::extract::{Path, Query, State};
 use axum::http::{StatusCode, header};
@@ -10,7 +8,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::state::{Refusal, Web};
-use crate::service::{Jpeg, Service};
+use crate::draw::EncodedPicture;
+use crate::service::Service;
 
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct SnapshotQuery {
@@ -24,23 +23,27 @@ pub(super) async fn of_track(
     Query(query): Query<SnapshotQuery>,
 ) -> Result<Response, Refusal> {
     let track = file.strip_suffix(".jpg").and_then(|track| track.parse().ok());
-    let mut jpeg = track.and_then(|track| web.service.snapshots().of_track(track));
-    if let (None, Some(track), Some(event)) = (&jpeg, track, query.event) {
-        let find = move |service: &Service| service.stored_snapshot(track, &event).map_err(Refusal::internal);
-        jpeg = web.run_blocking(find).await?.map(Jpeg::from);
-    }
-    Ok(respond(jpeg, "no snapshot of this track: it is unknown, not yet encoded, or over the [snapshots] quota\n"))
+    web.run_blocking(move |service| {
+        let found = track.map(|track| service.track_picture(track, query.event.as_deref()));
+        let picture = found.transpose().map_err(Refusal::internal)?.flatten();
+        respond(
+            service,
+            picture,
+            "this track is unknown, or its picture is not yet encoded or over the [snapshots] quota",
+        )
+    })
+    .await
 }
 
-pub(super) async fn of_camera(State(service): State<Arc<Service>>, Path(camera): Path<String>) -> Response {
-    respond(service.snapshots().latest(&camera), "no snapshot: this camera is unknown, or has tracked nothing yet\n")
+pub(super) async fn of_camera(State(web): State<Web>, Path(camera): Path<String>) -> Result<Response, Refusal> {
+    web.run_blocking(move |service| {
+        respond(service, service.snapshots().latest(&camera), "this camera is unknown, or has tracked nothing yet")
+    })
+    .await
 }
 
-fn respond(jpeg: Option<Jpeg>, otherwise: &'static str) -> Response {
-    // A better picture may replace it at any time.
-    let headers = [(header::CONTENT_TYPE, "image/jpeg"), (header::CACHE_CONTROL, "no-store")];
-    match jpeg {
-        Some(jpeg) => (headers, Bytes::from_owner(jpeg)).into_response(),
-        None => (StatusCode::NOT_FOUND, otherwise).into_response(),
-    }
+fn respond(service: &Service, picture: Option<EncodedPicture>, otherwise: &str) -> Result<Response, Refusal> {
+    let absent = |why: &str| Refusal::new(StatusCode::NOT_FOUND, format!("no snapshot: {why}"));
+    let jpeg = service.release(&picture.ok_or_else(|| absent(otherwise))?).map_err(|why| absent(&why.to_string()))?;
+    Ok(([(header::CONTENT_TYPE, "image/jpeg")], Bytes::from_owner(jpeg)).into_response())
 }

@@ -50,7 +50,10 @@ pub(super) async fn of_camera(
         let Some(view) = monitor.view(&camera).filter(|view| Some(view.message.frame) != query.have) else {
             return Ok(StatusCode::NO_CONTENT.into_response());
         };
-        let jpeg = monitor.picture(&view, size).map_err(Refusal::internal)?;
+        // Just after a reload the last frame may have to be withheld, and the next one will do.
+        let Ok(jpeg) = service.release(&monitor.picture(&view, size).map_err(Refusal::internal)?) else {
+            return Ok(StatusCode::NO_CONTENT.into_response());
+        };
         let labels = service.config().cameras.get(camera.as_str()).and_then(|camera| camera.labels.clone());
         let age_seconds = view.age().as_secs_f32();
         Ok(Json(ViewResponse { view: &view, shapes, labels, age_seconds, jpeg: BASE64_STANDARD.encode(jpeg) })
@@ -64,7 +67,9 @@ pub(super) async fn plain_frame(State(web): State<Web>, Path(camera): Path<Strin
     web.run_blocking(move |service| {
         let offline = || Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "the camera has no frame; /api/status says why");
         let view = service.monitor().view(&camera).ok_or_else(offline)?;
-        let jpeg = service.monitor().picture(&view, u32::MAX).map_err(Refusal::internal)?;
+        let picture = service.monitor().picture(&view, u32::MAX).map_err(Refusal::internal)?;
+        let withheld = |why| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, format!("no frame yet: {why}"));
+        let jpeg = service.release(&picture).map_err(withheld)?;
         Ok(([(header::CONTENT_TYPE, "image/jpeg")], Bytes::from_owner(jpeg)).into_response())
     })
     .await
@@ -74,10 +79,10 @@ pub(super) async fn of_tier(State(web): State<Web>, Path(tier): Path<String>) ->
     web.run_blocking(move |service| match service.pipeline.canvas(&tier) {
         None => Err(Refusal::new(StatusCode::NOT_FOUND, "there is no such tier")),
         Some(None) => Ok(StatusCode::NO_CONTENT.into_response()),
-        Some(Some(canvas)) => {
-            let jpeg = canvas.to_jpeg(CANVAS_QUALITY).map_err(Refusal::internal)?;
-            Ok(([(header::CONTENT_TYPE, "image/jpeg")], jpeg).into_response())
-        }
+        Some(Some(canvas)) => Ok(match service.release(&canvas.encode(CANVAS_QUALITY).map_err(Refusal::internal)?) {
+            Ok(jpeg) => ([(header::CONTENT_TYPE, "image/jpeg")], Bytes::from_owner(jpeg)).into_response(),
+            Err(_) => StatusCode::NO_CONTENT.into_response(),
+        }),
     })
     .await
 }

@@ -17,7 +17,19 @@ const LAYERS: [&[&str]; 11] = [
     &["config"],
     &["ingest", "prepare", "schedule", "infer", "track", "rules", "deliver", "store"],
     &["model"],
-    &["telemetry", "draw", "files", "paths", "resources", "table", "threads", "backoff", "spelling", "atomic_file"],
+    &[
+        "telemetry",
+        "draw",
+        "files",
+        "paths",
+        "resources",
+        "table",
+        "threads",
+        "backoff",
+        "spelling",
+        "atomic_file",
+        "private_files",
+    ],
     &["types"],
 ];
 
@@ -79,6 +91,16 @@ fn pure_modules_have_no_io_threads_locks_or_clocks() {
         for used in sources.used_by(module) {
             assert!(is_in(&used, &PURE) || is_in(&used, &PLAIN_DATA), "{module:?} imports {used:?}");
         }
+    }
+}
+
+#[test]
+fn only_a_sheet_is_encoded_as_a_picture() {
+    for (module, file) in Sources::read().0.iter().filter(|(module, _)| !is_in(module, &["draw/sheet"])) {
+        let is_encoder =
+            |part: &String| ["jpeg_encoder", "JpegEncoder", "PngEncoder", "save_buffer"].contains(&&**part);
+        assert!(!file.paths.iter().flatten().any(is_encoder), "{module:?} encodes pictures");
+        assert!(!file.methods_called.contains("write_to"), "{module:?} encodes pictures");
     }
 }
 

@@ -80,7 +80,6 @@ impl Stages {
                 query: stage.traits.query.clone(),
                 urgency: Urgency { arrived: context.now, priority: result.config.priority, limits },
                 shape_recurs: false,
-                is_private: result.config.is_private(),
             }));
         }
     }

@@ -102,6 +102,7 @@ impl Analysis {
         let planned = PlannedFrame {
             frame,
             plan,
+            config: self.config.clone(),
             model: model.clone(),
             source_seconds: facts.duration_seconds,
             is_still,
@@ -119,7 +120,6 @@ impl Analysis {
             query: query.clone(),
             urgency: Urgency { arrived: planned.frame.arrived, priority: self.config.priority, limits },
             shape_recurs: planned.plan.examined == Examined::Full && !is_still,
-            is_private: self.config.is_private(),
             purpose: Purpose::Detect { slot: self.order.await_result(planned) },
         }));
         Ok(())

@@ -217,7 +217,7 @@ fn a_lines_total_starts_again_at_midnight_and_its_crossings_are_named() {
     let crossings = rig.events_of("line.cross");
     let counts: Vec<_> = crossings.iter().map(|crossing| json!(crossing.kind)["count"].clone()).collect();
     assert_eq!(counts, [1, 1, 2]);
-    assert_eq!(crossings[2].count_since, Some(time("2026-03-29T00:00:00Z")));
+    assert_eq!(crossings[2].line_total.unwrap().since, Some(time("2026-03-29T00:00:00Z")));
     assert_eq!(crossings[2].direction_name.as_deref(), Some("in"));
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 
 use crate::config::{CameraConfig, ConfigError};
-use crate::draw::{Colour, Sheet, track_colour};
+use crate::draw::{Alignment, Colour, Sheet, track_colour};
 use crate::engine::FrameReport;
 use crate::files::is_picture;
 use crate::ingest::VideoWriter;
@@ -66,21 +66,20 @@ impl Annotator {
             self.video = Some(VideoWriter::create(&self.path, VideoWriter::size_for(picture.size), self.camera.fps)?);
         }
         let (area, size) = (Rect::whole(picture.size), self.video.as_ref().map_or(picture.size, VideoWriter::size));
-        let mut sheet = Sheet { rgb: self.resampler.copy(&picture, area, size)?, size, area };
-        sheet.conceal(report.concealment);
+        let rgb = self.resampler.copy(&picture, area, size)?;
+        let mut sheet = Sheet::new(rgb, size, area, Alignment::Exact, report.concealment);
         self.draw_rules(&mut sheet, report);
         self.draw_trails(&mut sheet, report);
         report.message.objects.iter().for_each(|object| sheet.object(object));
         let Some(video) = &self.video else {
-            return image::save_buffer(&self.path, &sheet.rgb, size.width, size.height, image::ColorType::Rgb8)
-                .with_context(|| format!("cannot write {}", self.path.display()));
+            return sheet.save(&self.path).with_context(|| format!("cannot write {}", self.path.display()));
         };
         if report.frame.index == 0 {
             self.file_start = self.end;
         }
         let time = self.file_start + report.frame.stream_time.0;
         self.end = time + Duration::from_secs_f64(1.0 / self.camera.fps);
-        video.write(sheet.rgb, time)
+        video.write(sheet, time)
     }
 
     fn draw_rules(&self, sheet: &mut Sheet, report: &FrameReport) {

@@ -12,7 +12,7 @@ use toml_edit::DocumentMut;
 
 use super::drawing::{CameraDrawing, CameraShapes, DrawingEdit};
 use super::patch::with_comments_of;
-use crate::config::{Config, ConfigError, Overrides, text};
+use crate::config::{CameraConfig, Config, ConfigError, Overrides, text};
 use crate::types::Name;
 
 static SAVING: Mutex<()> = Mutex::new(());
@@ -130,6 +130,14 @@ impl ConfigFile {
         let is_as_wanted =
             |saved: &CameraDrawing| serde_json::from_value(wanted).is_ok_and(|it: CameraDrawing| it == *saved);
         let drawing = CameraDrawing::of(&new, camera).filter(is_as_wanted).ok_or_else(by_hand)?;
+        let mut shared = old.cameras[camera].alerts.keys().filter(is_others);
+        if let Some(alert) = shared.find(|alert| turns_with_its_line(alert, &old.cameras[camera], &new.cameras[camera]))
+        {
+            return Err(EditError::Invalid(format!(
+                "the alert {alert}, which other cameras share, would turn around with its line; give the line `names` \
+                 on each camera, and use one as the alert's `direction`"
+            )));
+        }
         let shared = old.cameras[camera].alerts.keys().filter(is_others);
         let lost = shared.filter(|alert| !new.cameras[camera].alerts.contains_key(*alert));
         let warn = |alert| format!("the alert {alert}, which other cameras share, would no longer apply to this one");
@@ -191,4 +199,15 @@ fn encode_like(original: &[u8], text: &str) -> Vec<u8> {
         Some(encoding) if encoding == UTF_16BE => text.encode_utf16().flat_map(u16::to_be_bytes).collect(),
         _ => text.into_bytes(),
     }
+}
+
+/// Whether its `direction` stands for the opposite way in the picture because the line was reversed.
+fn turns_with_its_line(alert: &str, before: &CameraConfig, after: &CameraConfig) -> bool {
+    let way = |camera: &CameraConfig| {
+        let alert = camera.alerts.get(alert)?;
+        let line = camera.lines.get(alert.line.as_ref()?)?;
+        let direction = line.direction_called(alert.direction.as_ref()?)?;
+        Some((direction, line.heading_of(direction)))
+    };
+    way(before).zip(way(after)).is_some_and(|(before, after)| before.0 == after.0 && before.1.opposes(after.1))
 }

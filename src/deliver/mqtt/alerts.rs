@@ -67,7 +67,8 @@ impl<'a> RowPublishes<'a> {
                 }
                 *picture_topic = None;
                 self.last_pictures.insert(topic.clone(), Instant::now());
-                return RowPublish::Picture { topic, jpeg: row.picture().unwrap_or_default() };
+                let jpeg = self.feed.release_picture(row).map(|jpeg| jpeg.to_vec()).unwrap_or_default();
+                return RowPublish::Picture { topic, jpeg };
             }
             let row = self.feed.next().await;
             if row.stream() == Stream::Events {

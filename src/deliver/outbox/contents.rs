@@ -12,7 +12,7 @@ use super::last_alerts::AlertTimes;
 use super::row::{Position, Row, unix_seconds};
 use super::totals::{LineKey, TotalsByLine};
 use super::tracks::OpenTracks;
-use crate::types::{Crossings, Name, RunningTotal, Utc};
+use crate::types::{Crossings, Heading, Name, RunningTotal, Utc};
 
 pub struct OutboxContents {
     pub head: i64,
@@ -82,12 +82,24 @@ fn read_times(db: &Connection, table: &str) -> Result<AlertTimes, OutboxError> {
 }
 
 fn read_totals(db: &Connection) -> Result<TotalsByLine, OutboxError> {
+    // Format 1 has only the first four columns, and `since` in a table of its own.
     let (mut totals, resets) = (TotalsByLine::new(), read_times(db, "resets")?);
-    for row in db.prepare("SELECT camera, line, forward, backward FROM totals")?.query_map([], |row| row.try_into())? {
-        let (camera, line, forward, backward): (String, String, i64, i64) = row?;
-        let crossings = Crossings { forward: forward.cast_unsigned(), backward: backward.cast_unsigned() };
-        let since = resets.get(&*camera).and_then(|lines| lines.get(&*line)).copied();
-        totals.insert(LineKey { camera: camera.into(), line: line.into() }, RunningTotal { crossings, since });
+    let mut select = db.prepare("SELECT * FROM totals")?;
+    let mut rows = select.query([])?;
+    while let Some(row) = rows.next()? {
+        let (camera, line): (String, String) = row.try_into()?;
+        let number = |column: &str| row.get::<_, i64>(column).ok();
+        let time = |column| number(column).map(Utc::from_unix_millis);
+        let count = |column| number(column).unwrap_or(0).cast_unsigned();
+        let crossings = |forward, backward| Crossings { forward: count(forward), backward: count(backward) };
+        let total = RunningTotal {
+            crossings: crossings("forward", "backward"),
+            since: time("since").or_else(|| resets.get(&*camera)?.get(&*line).copied()),
+            heading: row.get("heading").ok().map(Heading),
+            revision: number("revision").unwrap_or(0),
+            previous: time("previous_since").map(|since| (since, crossings("previous_forward", "previous_backward"))),
+        };
+        totals.insert(LineKey { camera: camera.into(), line: line.into() }, total);
     }
     Ok(totals)
 }

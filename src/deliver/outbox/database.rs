@@ -15,10 +15,11 @@ use super::row::{LONGEST_PLAIN_EVENT, Position, RefusedRow, Row};
 use super::totals::LineKey;
 use super::tracks::{OpenTrack, TrackKey};
 use crate::deliver::json::to_json;
-use crate::types::RunningTotal;
+use crate::private_files::{create_file, create_if_missing};
+use crate::types::{RunningTotal, Utc};
 
-const VERSION: i64 = 1;
-const SCHEMA: &str = "
+const VERSION: i64 = 2;
+const FORMAT_1: &str = "
     CREATE TABLE events (seq INTEGER PRIMARY KEY, id TEXT NOT NULL, camera TEXT NOT NULL, stored INTEGER NOT NULL,
                          json TEXT NOT NULL);
     CREATE TABLE cursors (sink TEXT PRIMARY KEY, done INTEGER NOT NULL) WITHOUT ROWID;
@@ -26,23 +27,22 @@ const SCHEMA: &str = "
     CREATE TABLE rejected (number INTEGER PRIMARY KEY, sink TEXT NOT NULL, reason TEXT NOT NULL, json TEXT NOT NULL);
     CREATE TABLE counters (head INTEGER NOT NULL, highest_track INTEGER NOT NULL);
     INSERT INTO counters VALUES (0, 0);";
-/// Added to any file that lacks them. Builds that do not know a table pass over it, so the version stays.
-const ADDED_TABLES: [&str; 4] = [
-    "CREATE TABLE IF NOT EXISTS totals (camera TEXT, line TEXT, forward INTEGER NOT NULL, backward INTEGER NOT NULL,
-                                        PRIMARY KEY (camera, line)) WITHOUT ROWID",
-    "CREATE TABLE IF NOT EXISTS resets (camera TEXT, line TEXT, time INTEGER NOT NULL,
-                                        PRIMARY KEY (camera, line)) WITHOUT ROWID",
-    "CREATE TABLE IF NOT EXISTS alerts (camera TEXT, alert TEXT, time INTEGER NOT NULL,
-                                        PRIMARY KEY (camera, alert)) WITHOUT ROWID",
-    "CREATE TABLE IF NOT EXISTS held (id TEXT NOT NULL UNIQUE, camera TEXT NOT NULL, json TEXT NOT NULL)",
-];
+/// A file of format 1 may have any of these tables. The totals have been read, and the same commit writes them again.
+const FORMAT_2: &str = "
+    DROP TABLE IF EXISTS totals;
+    DROP TABLE IF EXISTS resets;
+    CREATE TABLE totals (camera TEXT, line TEXT, forward INTEGER NOT NULL, backward INTEGER NOT NULL, since INTEGER,
+                         heading INTEGER, revision INTEGER NOT NULL, previous_since INTEGER, previous_forward INTEGER,
+                         previous_backward INTEGER, PRIMARY KEY (camera, line)) WITHOUT ROWID;
+    CREATE TABLE IF NOT EXISTS alerts (camera TEXT, alert TEXT, time INTEGER NOT NULL,
+                                       PRIMARY KEY (camera, alert)) WITHOUT ROWID;
+    CREATE TABLE IF NOT EXISTS held (id TEXT NOT NULL UNIQUE, camera TEXT NOT NULL, json TEXT NOT NULL);
+    PRAGMA user_version = 2;";
 /// One read ends with the row that takes it over this size.
 const BYTES_A_READ: usize = 2 << 20;
 /// More than this file has, so that none is compiled twice.
 const STATEMENTS_CACHED: usize = 32;
 pub const REJECTIONS_KEPT: usize = 1000;
-/// 2020. An earlier stamp comes from a clock that was not yet set, and says nothing of the event's age.
-const CLOCK_WAS_SET: i64 = 1_577_836_800;
 
 type Result<T> = std::result::Result<T, OutboxError>;
 
@@ -71,6 +71,7 @@ pub struct Database {
 
 impl Database {
     pub fn open(folder: &Path) -> Result<(Self, OutboxContents)> {
+        create_if_missing(&folder.join(DATABASE))?;
         let db = Connection::open(folder.join(DATABASE))?;
         db.busy_timeout(Duration::from_secs(1))?;
         db.set_prepared_statement_cache_capacity(STATEMENTS_CACHED);
@@ -79,13 +80,13 @@ impl Database {
         if verdict != "ok" {
             return Err(OutboxError::Damaged(verdict.replace('\n', " ")));
         }
-        if version < VERSION {
+        if version == 0 {
             db.execute_batch("PRAGMA auto_vacuum = FULL")?;
         }
         // Every commit is synced, because the power fails more often than the process.
         db.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 4194304")?;
-        if version < VERSION {
-            db.execute_batch(&format!("BEGIN; {SCHEMA} PRAGMA user_version = {VERSION}; COMMIT;"))?;
+        if version == 0 {
+            db.execute_batch(&format!("BEGIN; {FORMAT_1} {FORMAT_2} COMMIT;"))?;
         }
         let contents = OutboxContents::read(&db)?;
         Ok((Self { bytes: bytes_through(&db, i64::MAX)?, plain_through: 0, db }, contents))
@@ -93,6 +94,7 @@ impl Database {
 
     /// Writes all that is committed to a new file. This works also after the open file was deleted.
     pub fn copy_to(&self, path: &Path) -> Result<()> {
+        create_file(path)?;
         self.db.execute("VACUUM INTO CAST(? AS TEXT)", [path.as_os_str().as_bytes()])?;
         Ok(std::fs::File::open(path)?.sync_all()?)
     }
@@ -112,9 +114,9 @@ impl Database {
             db.prepare_cached("INSERT INTO cursors VALUES (?, ?)")?.execute(params![sink, done])?;
         }
         save_tracks(&db, &commit.tracks)?;
-        // They come with a commit and not at the opening, so that a backlog on a full disk can still be read.
-        for table in ADDED_TABLES {
-            db.prepare_cached(table)?.execute([])?;
+        // This comes with a commit and not at the opening, so that a backlog on a full disk can still be read.
+        if known_version(&db)? < VERSION {
+            db.execute_batch(FORMAT_2)?;
         }
         save_totals(&db, &commit.totals)?;
         save_held(&db, commit.held)?;
@@ -148,10 +150,7 @@ impl Database {
         let mut select = self
             .db
             .prepare_cached("SELECT seq, id, camera, stored, json FROM events WHERE seq > ? ORDER BY seq LIMIT ?")?;
-        let rows = select.query_map([after.seq, limit as i64], |row| {
-            let (seq, id, camera, stored, json): (_, _, String, _, _) = row.try_into()?;
-            Ok(Row { position: Position { seq, ..after }, id, camera: camera.into(), json, stored })
-        })?;
+        let rows = select.query_map([after.seq, limit as i64], |row| Row::read(row, after.numbering))?;
         let (mut read, mut bytes) = (Vec::new(), 0);
         for row in rows {
             let row = row?;
@@ -192,18 +191,15 @@ impl Database {
         Ok(dropped)
     }
 
-    /// The last event that has to go so that `max_bytes` are left at most, and none stored before `oldest`.
-    pub fn over_quota(&self, max_bytes: u64, oldest: i64) -> Result<Option<i64>> {
-        let mut select = self.db.prepare_cached("SELECT seq, stored, octet_length(json) FROM events ORDER BY seq")?;
-        let (mut left, mut last) = (self.bytes, None);
-        for row in select.query_map([], |row| row.try_into())? {
-            let (seq, stored, size): (i64, i64, u32) = row?;
-            if left > max_bytes || (CLOCK_WAS_SET..oldest).contains(&stored) {
-                last = Some(seq);
-            } else if stored >= oldest {
-                break;
-            }
-            left = left.saturating_sub(size.into());
+    /// The last event that has to go so that `max_bytes` are left at most.
+    pub fn over_quota(&self, max_bytes: u64) -> Result<Option<i64>> {
+        let mut select = self.db.prepare_cached("SELECT seq, octet_length(json) FROM events ORDER BY seq")?;
+        let (mut rows, mut left, mut last) = (select.query([])?, self.bytes, None);
+        while left > max_bytes
+            && let Some(row) = rows.next()?
+        {
+            let (seq, size): (i64, u32) = row.try_into()?;
+            (left, last) = (left.saturating_sub(size.into()), Some(seq));
         }
         Ok(last)
     }
@@ -246,21 +242,22 @@ fn save_held(db: &Connection, changes: &BTreeMap<String, Option<Row>>) -> Result
 fn save_totals(db: &Connection, changes: &[(&LineKey, Option<&RunningTotal>)]) -> Result<()> {
     for (key, total) in changes {
         let (camera, line) = (&*key.camera, &*key.line);
-        match total.map(|total| total.crossings) {
-            Some(total) => {
-                let values = (camera, line, total.forward.cast_signed(), total.backward.cast_signed());
-                db.prepare_cached("REPLACE INTO totals VALUES (?, ?, ?, ?)")?.execute(values)?
-            }
-            None => db.prepare_cached("DELETE FROM totals WHERE camera = ? AND line = ?")?.execute((camera, line))?,
+        let Some(RunningTotal { crossings, since, heading, revision, previous }) = total else {
+            db.prepare_cached("DELETE FROM totals WHERE camera = ? AND line = ?")?.execute((camera, line))?;
+            continue;
         };
-        match total.and_then(|total| total.since) {
-            Some(time) => db.prepare_cached("REPLACE INTO resets VALUES (?, ?, ?)")?.execute((
-                camera,
-                line,
-                time.unix_millis(),
-            ))?,
-            None => db.prepare_cached("DELETE FROM resets WHERE camera = ? AND line = ?")?.execute((camera, line))?,
-        };
+        db.prepare_cached("REPLACE INTO totals VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?.execute(params![
+            camera,
+            line,
+            crossings.forward.cast_signed(),
+            crossings.backward.cast_signed(),
+            since.map(Utc::unix_millis),
+            heading.map(|heading| heading.0),
+            revision,
+            previous.map(|(since, _)| since.unix_millis()),
+            previous.map(|(_, crossings)| crossings.forward.cast_signed()),
+            previous.map(|(_, crossings)| crossings.backward.cast_signed()),
+        ])?;
     }
     Ok(())
 }

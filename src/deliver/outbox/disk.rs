@@ -6,12 +6,15 @@ use super::contents::{OutboxContents, open_read_only};
 use super::database::{Database, known_version};
 use super::error::OutboxError;
 use super::folder::{DATABASE, FileIdentity, FolderLock, LOG, LOG_INDEX, move_aside, remove_if_present};
+use super::salvage::Salvage;
 
 pub struct OutboxDisk {
     pub folder: PathBuf,
     // Declared in this order so that the file is closed before the folder is freed.
     open: Option<OpenDatabase>,
     lock: Option<FolderLock>,
+    /// From a damaged file, until a new one is open.
+    salvage: Salvage,
 }
 
 struct OpenDatabase {
@@ -29,7 +32,7 @@ impl OpenDatabase {
 
 impl OutboxDisk {
     pub fn new(folder: &Path) -> Self {
-        Self { folder: folder.into(), open: None, lock: None }
+        Self { folder: folder.into(), open: None, lock: None, salvage: Salvage::default() }
     }
 
     pub fn database(&self) -> Option<&Database> {
@@ -46,23 +49,34 @@ impl OutboxDisk {
             && self.open.as_ref().is_some_and(OpenDatabase::is_in_place)
     }
 
-    /// Opens the file, or a new one in place of a damaged one.
+    /// Opens the file, or a new one in place of a damaged one. What that one still held is sent as held alerts are.
     pub fn open(&mut self) -> Result<OutboxContents, OutboxError> {
         self.lock_folder()?;
-        match self.open_file() {
+        let mut contents = match self.open_file() {
             Err(damage @ OutboxError::Damaged(_)) => {
                 self.give_up_damaged(&damage)?;
-                self.open_file()
+                self.open_file()?
             }
-            opened => opened,
+            opened => opened?,
+        };
+        let Salvage { mut events, contents: salvaged } = std::mem::take(&mut self.salvage);
+        if let Some(salvaged) = salvaged {
+            contents = OutboxContents { head: contents.head, cursors: contents.cursors, ..salvaged };
         }
+        events.append(&mut contents.held);
+        Ok(OutboxContents { held: events, ..contents })
     }
 
-    pub fn give_up_damaged(&mut self, damage: &OutboxError) -> Result<(), OutboxError> {
-        self.open = None;
+    /// Returns how many events it has saved for the next file.
+    pub fn give_up_damaged(&mut self, damage: &OutboxError) -> Result<usize, OutboxError> {
+        let was_in_use = self.open.take().is_some();
         let kept = move_aside(&self.folder, "damaged")?;
-        tracing::error!("outbox: {damage}; it is kept as {}, and its events are not sent", kept.display());
-        Ok(())
+        self.salvage = Salvage::from_file(&kept);
+        // Its open tracks and held alerts are then this run's own, and are still in memory.
+        self.salvage.contents.take_if(|_| was_in_use);
+        let events = self.salvage.events.len();
+        tracing::error!("outbox: {damage}; it is kept as {}, and its {events} whole events are sent", kept.display());
+        Ok(events)
     }
 
     /// Writes the open database back after its files were deleted or replaced.

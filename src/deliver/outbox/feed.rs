@@ -8,6 +8,7 @@ use tokio::sync::oneshot;
 use super::mailbox::{Mailbox, ReadRequest};
 use super::row::{Position, RefusedRow, Row};
 use crate::deliver::settings::Stream;
+use crate::draw::Jpeg;
 
 /// The key of the one reader that also takes the alerts that were held back.
 pub const HISTORY: &str = "history";
@@ -60,6 +61,17 @@ impl Feed {
             }
         }
         None
+    }
+
+    /// The row's picture with the masks that are in force now, which the row then holds too. Call it just before
+    /// sending. If the picture is withheld, the row says why.
+    pub fn release_picture(&self, row: &mut Row) -> Option<Jpeg> {
+        let released = self.mailbox.concealer.release(&row.picture()?);
+        match &released {
+            Ok(jpeg) => row.replace_picture(jpeg),
+            Err(why) => row.drop_picture(&why.to_string()),
+        }
+        released.ok()
     }
 
     /// Goes back to the first event that is not done.

@@ -2,21 +2,17 @@
 
 use std::fs::{File, Metadata, TryLockError};
 use std::io::ErrorKind;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use super::error::OutboxError;
 use crate::deliver::wait::wait_until;
+use crate::private_files::create_folder;
 
 pub const DATABASE: &str = "outbox.db";
 pub const LOG: &str = "outbox.db-wal";
 pub const LOG_INDEX: &str = "outbox.db-shm";
-
-/// Makes the folder if it is missing. Only its owner may read it, because events tell who was where.
-pub fn create_state_folder(folder: &Path) -> std::io::Result<()> {
-    std::fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)
-}
 
 /// Remembers which file a path led to. A file that is open can be deleted or replaced, and writes to it still succeed.
 pub struct FileIdentity {
@@ -43,7 +39,7 @@ pub struct FolderLock {
 
 impl FolderLock {
     pub fn take(folder: &Path) -> Result<Self, OutboxError> {
-        create_state_folder(folder)?;
+        create_folder(folder)?;
         let path = folder.join("outbox.lock");
         let file = File::options().create(true).append(true).mode(0o600).open(&path)?;
         // A predecessor may be on its way out.

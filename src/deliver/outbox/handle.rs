@@ -1,6 +1,6 @@
 //! The outbox as the rest of delivery uses it. Only opening and closing wait for the disk.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread::JoinHandle;
@@ -8,11 +8,12 @@ use std::time::Instant;
 
 use super::feed::Feed;
 use super::mailbox::{AfterCommit, IN_MEMORY, Mailbox, OutboxSetup, PushedEvent};
-use super::totals::LineKey;
+use super::totals::{ConfiguredLines, LineKey};
 use super::writer::OutboxWriter;
 use crate::deliver::settings::Stream;
 use crate::deliver::status::OutboxStatus;
 use crate::deliver::wait::wait_until;
+use crate::draw::Concealer;
 use crate::types::{Name, RunningTotal, Utc};
 
 pub struct Outbox {
@@ -24,8 +25,13 @@ pub struct Outbox {
 impl Outbox {
     /// Fails if another process has the folder or its format is newer. A failing disk only degrades the outbox.
     /// A `provisional` one gives up no stored event for this setup until [`Self::confirm`].
-    pub fn open(folder: &Path, setup: OutboxSetup, provisional: bool) -> anyhow::Result<Self> {
-        let mailbox = Arc::new(Mailbox::default());
+    pub fn open(
+        folder: &Path,
+        setup: OutboxSetup,
+        provisional: bool,
+        concealer: Arc<Concealer>,
+    ) -> anyhow::Result<Self> {
+        let mailbox = Arc::new(Mailbox { concealer, ..Mailbox::default() });
         mailbox.tell(|state| {
             state.ledger.provisional = provisional;
             state.configure(setup);
@@ -48,12 +54,13 @@ impl Outbox {
     }
 
     /// Forgets the totals of every other line.
-    pub fn keep_totals_of(&self, lines: BTreeSet<LineKey>) {
+    pub fn keep_totals_of(&self, lines: ConfiguredLines) {
         self.mailbox.tell(|state| {
             // Two reloads may come within one round of the writer, and a line that either lacks starts anew.
-            let earlier = state.inbox.lines.take();
-            state.inbox.lines = Some(earlier.map_or_else(|| lines.clone(), |earlier| &earlier & &lines));
-            state.report.totals.retain(|line, _| lines.contains(line));
+            let (earlier, mut kept) = (state.inbox.lines.take(), lines.clone());
+            kept.retain(|line, _| earlier.as_ref().is_none_or(|earlier| earlier.contains_key(line)));
+            state.inbox.lines = Some(kept);
+            state.report.totals.retain(|line, _| lines.contains_key(line));
             state.configured_lines = Some(lines);
         });
     }
@@ -107,7 +114,7 @@ impl Outbox {
         let first = LineKey { camera: camera.into(), line: Name::default() };
         let of_camera = state.report.totals.range(first..).take_while(|(key, _)| *key.camera == *camera);
         // The writer forgets a removed line only in its next round.
-        let is_configured = |key: &LineKey| state.configured_lines.as_ref().is_none_or(|lines| lines.contains(key));
+        let is_configured = |key: &LineKey| state.configured_lines.as_ref().is_none_or(|lines| lines.contains_key(key));
         of_camera.filter(|(key, _)| is_configured(key)).map(|(key, total)| (key.line.clone(), *total)).collect()
     }
 

@@ -158,6 +158,11 @@ impl Ledger {
         lost
     }
 
+    /// Moves every cursor past `seq`, for events that will come again under other numbers.
+    pub fn skip_through(&mut self, seq: i64) {
+        self.cursors.iter_mut().for_each(|cursor| cursor.done = cursor.done.max(seq));
+    }
+
     /// Counts the loss of one event that has older ones before it, which sinks still get.
     pub fn evict_one(&mut self, seq: i64) {
         self.evicted += 1;

@@ -1,6 +1,7 @@
 //! The memory that callers and sinks share with the outbox's thread.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::oneshot;
@@ -8,10 +9,11 @@ use tokio::sync::oneshot;
 use super::last_alerts::AlertTimes;
 use super::ledger::{Ledger, Recipient};
 use super::row::{Position, RefusedRow, Row};
-use super::totals::{LineKey, TotalsByLine};
+use super::totals::{ConfiguredLines, TotalsByLine};
 use super::tracks::OpenTracks;
 use crate::deliver::settings::OutboxSettings;
 use crate::deliver::status::OutboxStatus;
+use crate::draw::Concealer;
 use crate::types::{EventRecord, Name};
 
 /// The most events that wait for the writer, and the most that it keeps while the disk fails.
@@ -33,6 +35,7 @@ pub struct Mailbox {
     pub state: Mutex<MailboxState>,
     /// Wakes the writer.
     pub wake: Condvar,
+    pub concealer: Arc<Concealer>,
 }
 
 #[derive(Default)]
@@ -50,7 +53,7 @@ pub struct MailboxState {
     /// At closing, the open tracks are to be left in `handed_over` and not in the file.
     pub hands_over: bool,
     pub handed_over: OpenTracks,
-    pub configured_lines: Option<BTreeSet<LineKey>>,
+    pub configured_lines: Option<ConfiguredLines>,
     pub report: WriterReport,
 }
 
@@ -64,7 +67,7 @@ pub struct Inbox {
     pub hooks: BTreeMap<Name, AfterCommit>,
     pub refused: Vec<RefusedRow>,
     /// The config's lines, if they have changed.
-    pub lines: Option<BTreeSet<LineKey>>,
+    pub lines: Option<ConfiguredLines>,
     pub inherited_tracks: OpenTracks,
 }
 

@@ -6,6 +6,7 @@
 //! 4. The open tracks, the lines' totals and the alerts' times are saved in the transaction of the events that changed them.
 //! 5. A held alert leaves its table in the transaction that adds it to the events.
 
+mod ages;
 mod contents;
 mod database;
 mod disk;
@@ -19,13 +20,13 @@ mod last_alerts;
 mod ledger;
 mod mailbox;
 mod row;
+mod salvage;
 mod totals;
 mod tracks;
 mod writer;
 
 pub use contents::stored_highest_track;
 pub use feed::{Feed, HISTORY};
-pub use folder::create_state_folder;
 pub use handle::Outbox;
 pub use ledger::Recipient;
 pub use mailbox::{Handling, OutboxSetup, PushedEvent};

@@ -7,6 +7,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 
 use crate::deliver::json::to_json;
 use crate::deliver::settings::Stream;
+use crate::draw::EncodedPicture;
 use crate::types::{EventRecord, Name};
 
 // Quotes in a name are escaped, so these occur only as fields. The picture is the last field.
@@ -48,6 +49,12 @@ impl Row {
         }
     }
 
+    /// From the columns `seq`, `id`, `camera`, `stored` and `json`.
+    pub(super) fn read(row: &rusqlite::Row, numbering: u32) -> rusqlite::Result<Self> {
+        let (seq, id, camera, stored, json): (_, _, String, _, _) = row.try_into()?;
+        Ok(Self { position: Position { numbering, seq }, id, camera: camera.into(), json, stored })
+    }
+
     pub fn stream(&self) -> Stream {
         if self.json.contains(ALERT_TYPE) || self.is_description() { Stream::Alerts } else { Stream::Events }
     }
@@ -69,8 +76,15 @@ impl Row {
         self.json.split_once(PICTURE_FIELD).map_or(Cow::from(&self.json), |(fields, _)| format!("{fields}}}").into())
     }
 
-    pub fn picture(&self) -> Option<Vec<u8>> {
-        BASE64_STANDARD.decode(self.json.split_once(PICTURE_FIELD)?.1.strip_suffix("\"}")?).ok()
+    pub fn picture(&self) -> Option<EncodedPicture> {
+        let jpeg = BASE64_STANDARD.decode(self.json.split_once(PICTURE_FIELD)?.1.strip_suffix("\"}")?).ok()?;
+        Some(EncodedPicture::stored(self.camera.clone(), jpeg, true))
+    }
+
+    pub(super) fn replace_picture(&mut self, jpeg: &[u8]) {
+        if let Some((fields, _)) = self.json.split_once(PICTURE_FIELD) {
+            self.json = format!("{fields}{PICTURE_FIELD}{}\"}}", BASE64_STANDARD.encode(jpeg));
+        }
     }
 
     /// Has the alert say `why` it comes without its picture.

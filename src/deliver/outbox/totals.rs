@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::types::{Crossings, Direction, EventKind, EventRecord, Name, RunningTotal};
+use crate::types::{Crossings, Direction, EventKind, EventRecord, Heading, Name, RunningTotal};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct LineKey {
@@ -10,25 +10,32 @@ pub struct LineKey {
     pub line: Name,
 }
 
+/// The config's lines, with where `forward` leads.
+pub type ConfiguredLines = BTreeMap<LineKey, Heading>;
 pub type TotalsByLine = BTreeMap<LineKey, RunningTotal>;
 
 #[derive(Default)]
 pub struct LineTotals {
     totals: TotalsByLine,
     unsaved: BTreeSet<LineKey>,
-    /// The lines of the config, once that is known.
-    configured: Option<BTreeSet<LineKey>>,
+    /// Once the config is known.
+    configured: Option<ConfiguredLines>,
 }
 
 impl LineTotals {
     pub fn observe(&mut self, event: &EventRecord) {
         let EventKind::LineCross { line, direction, count } = &event.kind else { return };
-        let crossings = match direction {
-            Direction::Forward => Crossings { forward: *count, backward: 0 },
-            Direction::Backward => Crossings { forward: 0, backward: *count },
-        };
         let key = LineKey { camera: event.camera.clone(), line: line.clone() };
-        self.totals.entry(key.clone()).or_default().raise_to(RunningTotal { crossings, since: event.count_since });
+        let (known, mut total) = (self.totals.entry(key.clone()).or_default(), event.line_total.unwrap_or_default());
+        // The line's totals may include later crossings of this frame, which a crash could still take.
+        if known.since == total.since {
+            total.crossings = Crossings::default();
+        }
+        match direction {
+            Direction::Forward => total.crossings.forward = *count,
+            Direction::Backward => total.crossings.backward = *count,
+        }
+        known.raise_to(total);
         self.unsaved.insert(key);
     }
 
@@ -36,15 +43,20 @@ impl LineTotals {
     pub fn merge(&mut self, found: TotalsByLine) {
         self.unsaved.extend(found.keys().chain(self.totals.keys()).cloned());
         for (key, total) in found {
-            if self.configured.as_ref().is_none_or(|lines| lines.contains(&key)) {
+            if self.configured.as_ref().is_none_or(|lines| lines.contains_key(&key)) {
                 self.totals.entry(key).or_default().raise_to(total);
             }
         }
     }
 
     /// Forgets every other line, so that one that comes back starts at 0.
-    pub fn keep_only(&mut self, lines: BTreeSet<LineKey>) {
-        self.unsaved.extend(self.totals.extract_if(.., |key, _| !lines.contains(key)).map(|(key, _)| key));
+    pub fn keep_only(&mut self, lines: ConfiguredLines) {
+        self.unsaved.extend(self.totals.extract_if(.., |key, _| !lines.contains_key(key)).map(|(key, _)| key));
+        // Totals from format 1 learn their heading here, so that they follow a later turn.
+        for (key, total) in self.totals.iter_mut().filter(|(_, total)| total.heading.is_none()) {
+            total.heading = Some(lines[key]);
+            self.unsaved.insert(key.clone());
+        }
         self.configured = Some(lines);
     }
 

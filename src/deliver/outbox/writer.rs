@@ -5,12 +5,13 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
+use super::ages::Ages;
 use super::disk::OutboxDisk;
 use super::error::OutboxError;
 use super::journal::Journal;
 use super::ledger::BacklogNote;
 use super::mailbox::{AfterCommit, IN_MEMORY, Mailbox, ReadRequest};
-use super::row::{Position, unix_seconds};
+use super::row::Position;
 use crate::telemetry::Repeats;
 use crate::types::{Name, Utc};
 
@@ -29,6 +30,7 @@ pub struct OutboxWriter {
     openings: u64,
     has_had_events: bool,
     last_round: Instant,
+    ages: Ages,
     age_checked: Option<Instant>,
     fault: Option<DiskFault>,
     warnings: Repeats,
@@ -48,6 +50,7 @@ impl OutboxWriter {
             openings: 0,
             has_had_events: false,
             last_round: Instant::now(),
+            ages: Ages::default(),
             age_checked: None,
             fault: None,
             warnings: Repeats::default(),
@@ -185,6 +188,7 @@ impl OutboxWriter {
             state.ledger.restart(contents.head, &contents.cursors);
             let numbering = state.ledger.numbering;
             drop(state);
+            self.ages = Ages::default();
             self.journal.continue_from(contents, numbering, Utc(SystemTime::now()));
         } else if let Some(other) = self.disk.restore()? {
             self.journal.count_on_from(other);
@@ -200,7 +204,7 @@ impl OutboxWriter {
         if state.ledger.provisional && !self.has_had_events {
             return Ok(());
         }
-        let quota = state.quota.clone();
+        let (quota, floor, head) = (state.quota.clone(), state.ledger.floor(), state.ledger.head);
         drop(state);
         let max_bytes = (quota.max_megabytes * 1e6) as u64;
         if database.bytes > max_bytes && database.drop_pictures(max_bytes)? > 0 {
@@ -209,15 +213,12 @@ impl OutboxWriter {
         }
         let is_age_due =
             self.age_checked.is_none_or(|checked| checked.elapsed() >= CHECK_AGE_EVERY.min(quota.max_age.0));
-        if database.bytes <= max_bytes && !is_age_due {
-            return Ok(());
-        }
-        let mut oldest = i64::MIN;
+        let mut expired = None;
         if is_age_due {
             self.age_checked = Some(Instant::now());
-            oldest = unix_seconds().saturating_sub_unsigned(quota.max_age.0.as_secs());
+            expired = self.ages.expired(floor, head, quota.max_age.0, Instant::now());
         }
-        let Some(last) = database.over_quota(max_bytes, oldest)? else { return Ok(()) };
+        let Some(last) = database.over_quota(max_bytes)?.max(expired) else { return Ok(()) };
         let mut state = self.mailbox.state.lock();
         let has_evicted = state.ledger.evict_through(last) > 0;
         let evicted = state.ledger.evicted;
@@ -233,10 +234,12 @@ impl OutboxWriter {
     fn fail(&mut self, error: &OutboxError) {
         if matches!(error, OutboxError::Damaged(_)) && self.disk.database().is_some() {
             // If this fails, so does the next attempt to open the file, which reports it.
-            let _ = self.disk.give_up_damaged(error);
-            // The events before those in memory went with the file.
+            let salvaged = self.disk.give_up_damaged(error).unwrap_or(0);
+            // The events before those in memory went with the file, but for those that the next one gets.
             let lost_through = self.journal.unsaved.front().map_or(self.journal.head, |row| row.position.seq - 1);
-            self.mailbox.state.lock().ledger.evict_through(lost_through);
+            let ledger = &mut self.mailbox.state.lock().ledger;
+            ledger.evict_through(lost_through - salvaged as i64);
+            ledger.skip_through(lost_through);
         }
         let reason = format!("cannot write to {}: {error}", self.disk.folder.display());
         self.warnings.warn(format!(

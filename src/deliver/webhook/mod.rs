@@ -100,6 +100,7 @@ impl Webhook {
             }
             while feed.is_waiting(row.position) {
                 self.keep_quiet().await;
+                feed.release_picture(&mut row);
                 let kind = row.stream().into();
                 match self.post(link, kind, &row.id, &row.json).await {
                     WebhookReply::Accepted => {

@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 
 use super::log::{LoggedPacket, PacketLog};
-use super::mp4;
+use super::mp4::{self, ClipPacket};
+use super::saved;
 
 /// A clip ends early at this size.
 const MOST_BYTES: usize = 64_000_000;
@@ -20,6 +21,9 @@ pub struct Clip {
     moment: Instant,
     end: Instant,
     has_ended: bool,
+    rotate: u16,
+    /// How many of `packets` have been saved.
+    saved: usize,
 }
 
 /// An MP4 track holds one codec and size.
@@ -29,11 +33,13 @@ fn format_of(logged: &LoggedPacket) -> impl PartialEq + use<> {
 }
 
 impl Clip {
-    /// It begins with the last keyframe that is at least `before` the `moment`.
-    pub fn start(log: Arc<PacketLog>, moment: Instant, before: Duration, after: Duration) -> Result<Self> {
+    /// It begins with the last keyframe that is at least `before` the `moment`. Players are told to turn it
+    /// clockwise by `rotate` degrees.
+    pub fn start(log: Arc<PacketLog>, moment: Instant, before: Duration, after: Duration, rotate: u16) -> Result<Self> {
         ensure!(log.has(moment), "recording has not begun; it needs a keyframe, and video in H.264, H.265 or MJPEG");
         let so_far = log.since(moment.checked_sub(before).unwrap_or(moment));
-        let mut clip = Self { log, packets: Vec::new(), bytes: 0, moment, end: moment + after, has_ended: false };
+        let end = moment + after;
+        let mut clip = Self { log, packets: Vec::new(), bytes: 0, moment, end, has_ended: false, rotate, saved: 0 };
         so_far.into_iter().for_each(|logged| clip.add(logged));
         Ok(clip)
     }
@@ -55,14 +61,37 @@ impl Clip {
             return;
         }
         if has_changed {
-            (self.packets, self.bytes) = (Vec::new(), 0);
+            (self.packets, self.bytes, self.saved) = (Vec::new(), 0, 0);
         }
         self.bytes += logged.packet.bytes;
         self.packets.push(logged);
     }
 
-    /// Players are told to turn it clockwise by `rotate` degrees.
-    pub fn to_mp4(&self, rotate: u16) -> Result<Arc<[u8]>> {
-        mp4::write(&self.packets, rotate)
+    fn packets_from(&self, first: usize) -> impl Iterator<Item = ClipPacket> {
+        self.packets[first..].iter().filter_map(|LoggedPacket { packet, at }| {
+            Some(ClipPacket {
+                codec: packet.codec?,
+                buffer: packet.sample.buffer_owned()?,
+                came: (*at - self.packets[0].at).as_secs_f64(),
+                stamped: packet.time,
+                is_entry: packet.is_entry(),
+            })
+        })
+    }
+
+    /// The packets that have come since the last call, as bytes to append to a file.
+    pub fn take_unsaved(&mut self) -> Result<Vec<u8>> {
+        let first = std::mem::replace(&mut self.saved, self.packets.len());
+        saved::encode(self.packets_from(first), (first == 0).then_some(self.rotate))
+    }
+
+    pub fn to_mp4(&self) -> Result<Arc<[u8]>> {
+        mp4::write(self.packets_from(0).collect(), self.rotate)
+    }
+
+    /// Makes the file from what [`Self::take_unsaved`] gave, which may end anywhere.
+    pub fn mp4_from_saved(bytes: &[u8]) -> Result<Arc<[u8]>> {
+        let (packets, rotate) = saved::decode(bytes)?;
+        mp4::write(packets, rotate)
     }
 }

@@ -3,6 +3,7 @@
 mod clip;
 mod log;
 mod mp4;
+mod saved;
 mod seek;
 
 pub use clip::Clip;

@@ -6,7 +6,6 @@ use anyhow::{Context, Result, bail};
 use gio::prelude::{MemoryOutputStreamExt, OutputStreamExt};
 use gstreamer::{self as gst, prelude::*};
 
-use super::log::LoggedPacket;
 use crate::ingest::Codec;
 use crate::ingest::elements::{self, Inlet, fragment, pad_of};
 use crate::ingest::packet::jpeg;
@@ -20,16 +19,17 @@ const USUAL_STEP: f64 = 0.04;
 /// MP4 needs times that differ.
 const LEAST_STEP: f64 = 0.001;
 
-/// When a packet came and what its timestamp says, in seconds.
-#[derive(Clone, Copy)]
-struct PacketTime {
-    came: f64,
-    stamped: Option<f64>,
-    is_entry: bool,
+pub(super) struct ClipPacket {
+    pub codec: Codec,
+    pub buffer: gst::Buffer,
+    /// When it came and what its timestamp says, in seconds.
+    pub came: f64,
+    pub stamped: Option<f64>,
+    pub is_entry: bool,
 }
 
 /// When each packet is to be shown, counted from the first and without the jumps of the camera's clock.
-fn showing_times(packets: &[PacketTime]) -> Vec<f64> {
+fn showing_times(packets: &[ClipPacket]) -> Vec<f64> {
     let (mut times, mut latest) = (vec![0.0], 0.0_f64);
     for (before, packet) in packets.iter().zip(packets.iter().skip(1)) {
         let passed = packet.came - before.came;
@@ -47,21 +47,15 @@ fn showing_times(packets: &[PacketTime]) -> Vec<f64> {
 }
 
 /// The packets' bytes with new timestamps. Decoding times are the showing times in order, and come early enough.
-fn restamped(packets: &[LoggedPacket]) -> Vec<gst::Buffer> {
-    let time_of = |LoggedPacket { packet, at }: &LoggedPacket| PacketTime {
-        came: (*at - packets[0].at).as_secs_f64(),
-        stamped: packet.time,
-        is_entry: packet.is_entry(),
-    };
-    let times = showing_times(&packets.iter().map(time_of).collect::<Vec<_>>());
+fn restamped(packets: Vec<ClipPacket>) -> Vec<gst::Buffer> {
+    let times = showing_times(&packets);
     // What is shown before the first keyframe needs packets from before it.
-    let shown: Vec<_> = packets.iter().zip(times).filter(|(_, time)| *time >= 0.0).collect();
+    let shown: Vec<_> = packets.into_iter().zip(times).filter(|(_, time)| *time >= 0.0).collect();
     let mut in_order: Vec<_> = shown.iter().map(|(_, time)| *time).collect();
     in_order.sort_by(f64::total_cmp);
     let delay = in_order.iter().zip(&shown).map(|(decoded, (_, shown))| decoded - shown).fold(0.0, f64::max);
     let mut buffers = Vec::new();
-    for (index, (logged, time)) in shown.into_iter().enumerate() {
-        let Some(mut buffer) = logged.packet.sample.buffer_owned() else { continue };
+    for (index, (ClipPacket { mut buffer, .. }, time)) in shown.into_iter().enumerate() {
         let duration = in_order.get(index + 1).map_or(USUAL_STEP, |next| next - in_order[index]);
         let writable = buffer.make_mut();
         writable.set_dts(gst::ClockTime::from_seconds_f64(in_order[index]));
@@ -74,14 +68,14 @@ fn restamped(packets: &[LoggedPacket]) -> Vec<gst::Buffer> {
 }
 
 /// The format of the packets, and the elements that make a file of them.
-fn muxing(first: &LoggedPacket) -> Result<(gst::Caps, &'static str)> {
+fn muxing(first: &ClipPacket) -> Result<(gst::Caps, &'static str)> {
     let units = |name| gst::Caps::builder(name).field("stream-format", "byte-stream").field("alignment", "au").build();
-    Ok(match first.packet.codec {
-        Some(Codec::H264) => (units("video/x-h264"), "h264parse ! video/x-h264,stream-format=avc ! mp4mux"),
+    Ok(match first.codec {
+        Codec::H264 => (units("video/x-h264"), "h264parse ! video/x-h264,stream-format=avc ! mp4mux"),
         // Safari plays H.265 only in this form.
-        Some(Codec::H265) => (units("video/x-h265"), "h265parse ! video/x-h265,stream-format=hvc1 ! mp4mux"),
-        _ => {
-            let picture = first.packet.sample.buffer().context("a packet is empty")?.map_readable()?;
+        Codec::H265 => (units("video/x-h265"), "h265parse ! video/x-h265,stream-format=hvc1 ! mp4mux"),
+        Codec::Mjpeg => {
+            let picture = first.buffer.map_readable()?;
             let size = jpeg::size(&picture).context("a picture has no size")?;
             let caps = gst::Caps::builder("image/jpeg").field("framerate", gst::Fraction::new(0, 1));
             (
@@ -92,7 +86,7 @@ fn muxing(first: &LoggedPacket) -> Result<(gst::Caps, &'static str)> {
     })
 }
 
-pub(super) fn write(packets: &[LoggedPacket], rotate: u16) -> Result<Arc<[u8]>> {
+pub(super) fn write(packets: Vec<ClipPacket>, rotate: u16) -> Result<Arc<[u8]>> {
     let (caps, muxer) = muxing(packets.first().context("no video has come")?)?;
     // The muxer goes back to fill in sizes, which a stream in memory allows.
     let (file, sink) = (gio::MemoryOutputStream::new_resizable(), elements::element("giostreamsink")?);
@@ -148,7 +142,14 @@ mod tests {
     #[test]
     fn reordered_frames_keep_their_times_and_a_new_clock_follows_on() {
         let packets = [(0.0, 50.0), (0.1, 50.2), (0.2, 50.1), (1.2, 0.0), (1.3, 0.1), (1.4, 9000.0)];
-        let packets = packets.map(|(came, stamped)| PacketTime { came, stamped: Some(stamped), is_entry: false });
+        gst::init().unwrap();
+        let packets = packets.map(|(came, stamped)| ClipPacket {
+            codec: Codec::H264,
+            buffer: gst::Buffer::new(),
+            came,
+            stamped: Some(stamped),
+            is_entry: false,
+        });
         let tenths: Vec<_> = showing_times(&packets).iter().map(|time| (time * 10.0).round()).collect();
         assert_eq!(tenths, [0.0, 2.0, 1.0, 12.0, 13.0, 14.0]);
     }

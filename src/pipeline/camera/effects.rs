@@ -99,7 +99,7 @@ impl Camera {
                 Pacing::Live => drop(spawn("compile", move || model.specialise(canvas))),
             }
         }
-        let mut job = Job::new(self.clone(), model, work);
+        let mut job = Job::new(self.clone(), self.name.clone(), model, work);
         match contained(|| job.cut(&work.frame)) {
             Ok(()) => tier.submit(self.id, work.urgency, job),
             Err(error) => self.state.lock().pending.push_back(self.frame_warning(&error)),

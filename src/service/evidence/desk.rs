@@ -9,25 +9,29 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use crossbeam_channel::{Receiver, Sender};
 use parking_lot::Mutex;
 
-use super::clips::{OpenClip, OpenClips};
-use super::picture::{STREAM_OFFSET, marked_jpeg, same_moment};
+use super::clips::OpenClips;
+use super::picture::{STREAM_OFFSET, marked_picture, same_moment};
 use super::recent::{EvidenceState, RecentEvidence};
 use crate::analysis::AlertView;
+use crate::config::Config;
 use crate::deliver::Delivery;
 use crate::ingest::{Clip, PacketLog, SourceSettings, Stop};
 use crate::pipeline::AlertReport;
+use crate::service::concealed::Rendition;
 use crate::service::llm::{AlertQuestions, LlmAsker, mark_unverified};
 use crate::service::monitor::Monitor;
-use crate::store::EvidenceKind;
+use crate::store::{EvidenceKind, UnfinishedFiles};
 use crate::telemetry::Repeats;
 use crate::threads::{AwaitedThread, contained};
-use crate::types::{EventKind, EventRecord, Pixels};
+use crate::types::{EventKind, EventRecord};
 
 const TICK: Duration = Duration::from_millis(250);
 /// An alert waits this long at most for its picture from `main_url`.
 const MAIN_PICTURE_LIMIT: Duration = Duration::from_secs(3);
 /// Few, because a waiting frame is a buffer that its decoder lacks.
 const MOST_WAITING: usize = 8;
+
+const NOT_FROM_MAIN: &str = "an alert's picture is not from `main_url`";
 
 /// An alert with all that is needed to finish it.
 struct OpenAlert {
@@ -68,26 +72,31 @@ impl EvidenceDesk {
         recent: Arc<RecentEvidence>,
         llm: Arc<LlmAsker>,
     ) -> Result<Self> {
-        let (clips, quality, warnings, stop) = Default::default();
+        let (quality, warnings, stop) = Default::default();
+        let clips = OpenClips::new(recent.clone());
         let commons = Arc::new(DeskCommons { delivery, monitor, recent, llm, clips, quality, warnings, stop });
         let (requests, waiting) = crossbeam_channel::bounded(MOST_WAITING);
         let (for_pictures, for_clips) = (commons.clone(), commons.clone());
         let threads = [
             AwaitedThread::start("main pictures", move || for_pictures.answer_all(&waiting))?,
-            AwaitedThread::start("clips", move || for_clips.write_clips())?,
+            AwaitedThread::start("clips", move || {
+                for_clips.clips.record(for_clips.delivery.concealer(), &for_clips.stop)
+            })?,
         ];
         Ok(Self { commons, requests, threads })
     }
 
-    pub fn set_quality(&self, quality: u8) {
-        self.commons.quality.store(quality, Ordering::Relaxed);
+    pub fn configure(&self, config: &Config) {
+        self.commons.quality.store(config.snapshots.quality, Ordering::Relaxed);
+        let folder = config.history.as_ref().map(|_| UnfinishedFiles::in_state_dir(&config.node.state_dir()));
+        self.commons.clips.set_folder(folder);
     }
 
     pub fn raise(&self, mut report: AlertReport) {
         let (commons, main, mut later) = (&self.commons, &report.recording.main, Vec::new());
         for (mut alert, view) in std::mem::take(&mut report.alerts) {
             commons.start_clip(&mut alert, view.frame.arrived, &report);
-            commons.add_picture(&mut alert, &view, &view.frame.pixels);
+            commons.add_picture(&mut alert, &view, &Rendition::of(&view.frame));
             let questions = AlertQuestions::of(&alert, report.config, &report.tell_verdict);
             if questions.as_ref().is_some_and(AlertQuestions::verifies) {
                 mark_unverified(&mut alert, "the node stopped before the answer came");
@@ -135,12 +144,12 @@ impl DeskCommons {
     }
 
     /// For a held alert that has its last picture, which shows `shown`.
-    fn release(&self, OpenAlert { alert, view, questions }: OpenAlert, shown: Option<Arc<dyn Pixels>>) {
+    fn release(&self, OpenAlert { alert, view, questions }: OpenAlert, shown: Option<Rendition>) {
         if !questions.as_ref().is_some_and(AlertQuestions::verifies) {
             self.publish(vec![alert.clone()], Vec::new());
         }
         if let Some(questions) = questions {
-            let shown = shown.unwrap_or_else(|| view.frame.pixels.clone());
+            let shown = shown.unwrap_or_else(|| Rendition::of(&view.frame));
             self.llm.ask(alert, questions, view, shown);
         }
     }
@@ -158,9 +167,8 @@ impl DeskCommons {
         let EventKind::Alert { alert: name, .. } = &alert.kind else { return };
         let Some(span) = config.alerts.get(name).and_then(|rule| rule.clip) else { return };
         let log = if recording.main.has(moment) { &recording.main } else { &recording.analysed };
-        let open = |clip| OpenClip { alert_id: alert.id.clone(), clip, rotate: config.rotate };
-        let started = Clip::start(log.clone(), moment, span.before.0, span.after.0);
-        match started.and_then(|clip| self.clips.add(open(clip), &self.recent)) {
+        let started = Clip::start(log.clone(), moment, span.before.0, span.after.0, config.rotate);
+        match started.and_then(|clip| self.clips.add(alert, clip)) {
             Ok(()) => alert.clip = Some(EvidenceKind::Clip.link(&alert.id)),
             Err(error) => {
                 self.warn(alert, "an alert gets no clip", &error);
@@ -169,13 +177,19 @@ impl DeskCommons {
         }
     }
 
-    fn add_picture(&self, alert: &mut EventRecord, view: &AlertView, shown: &Arc<dyn Pixels>) {
-        match contained(|| marked_jpeg(&shown.view(), view, self.quality.load(Ordering::Relaxed))) {
-            Ok(jpeg) => {
+    fn add_picture(&self, alert: &mut EventRecord, view: &AlertView, shown: &Rendition) {
+        let made = contained(|| {
+            let picture = marked_picture(shown, view, self.quality.load(Ordering::Relaxed))?;
+            Ok((self.delivery.concealer().release(&picture)?, picture))
+        });
+        match made {
+            Ok((jpeg, picture)) => {
                 alert.picture = Some(EvidenceKind::Picture.link(&alert.id));
-                alert.picture_base64 = Some(BASE64_STANDARD.encode(&jpeg));
-                self.recent.put(&alert.id, EvidenceKind::Picture, EvidenceState::Ready(jpeg.into()));
+                alert.picture_base64 = self.delivery.takes_pictures().then(|| BASE64_STANDARD.encode(&jpeg));
+                self.recent.put(&alert.id, EvidenceKind::Picture, EvidenceState::Picture(picture));
             }
+            // It keeps the picture of `url`.
+            Err(error) if alert.picture.is_some() => self.warn(alert, NOT_FROM_MAIN, &error),
             Err(error) => {
                 self.warn(alert, "an alert gets no picture", &error);
                 alert.picture_error = Some(format!("{error:#}"));
@@ -194,20 +208,12 @@ impl DeskCommons {
         }
     }
 
-    fn main_picture(&self, request: &MainPictureRequest) -> Option<Arc<dyn Pixels>> {
+    fn main_picture(&self, request: &MainPictureRequest) -> Option<Rendition> {
         let MainPictureRequest { open: OpenAlert { alert, view, .. }, log, settings, deadline } = request;
         if self.stop.wait((view.frame.arrived + STREAM_OFFSET).saturating_duration_since(Instant::now())) {
             return None;
         }
         let found = contained(|| same_moment(view, log, settings, *deadline));
-        found.map_err(|error| self.warn(alert, "an alert's picture is not from `main_url`", &error)).ok()
-    }
-
-    fn write_clips(&self) {
-        let (mut warnings, mut is_stopping) = (Repeats::default(), false);
-        while !is_stopping {
-            is_stopping = self.stop.wait(TICK);
-            self.clips.finish(is_stopping, &self.recent, &mut warnings);
-        }
+        found.map_err(|error| self.warn(alert, NOT_FROM_MAIN, &error)).ok()
     }
 }

@@ -1,5 +1,6 @@
 //! Gives each alert its picture and its clip, and sends it on.
 
+mod alignment;
 mod clips;
 mod desk;
 mod picture;

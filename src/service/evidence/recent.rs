@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use crate::draw::EncodedPicture;
 use crate::store::EvidenceKind;
+use crate::types::Name;
 
 const MOST_BYTES: usize = 100_000_000;
 const MOST_ENTRIES: usize = 4000;
@@ -13,7 +15,11 @@ const MOST_ENTRIES: usize = 4000;
 #[derive(Clone)]
 pub enum EvidenceState {
     Recording,
-    Ready(Arc<[u8]>),
+    Picture(EncodedPicture),
+    Clip {
+        camera: Name,
+        mp4: Arc<[u8]>,
+    },
     /// With the reason.
     Absent(String),
 }
@@ -29,8 +35,12 @@ impl RecentEntry {
         self.kind == kind && self.alert_id == alert_id
     }
 
-    fn content(&self) -> Option<&Arc<[u8]>> {
-        if let EvidenceState::Ready(content) = &self.evidence { Some(content) } else { None }
+    fn bytes(&self) -> usize {
+        match &self.evidence {
+            EvidenceState::Picture(picture) => picture.bytes(),
+            EvidenceState::Clip { mp4, .. } => mp4.len(),
+            EvidenceState::Recording | EvidenceState::Absent(_) => 0,
+        }
     }
 }
 
@@ -43,11 +53,11 @@ impl RecentEvidence {
         let mut entries = self.0.lock();
         entries.retain(|entry| !entry.is(alert_id, kind));
         entries.push_back(RecentEntry { alert_id: alert_id.into(), kind, evidence });
-        let mut bytes: usize = entries.iter().filter_map(RecentEntry::content).map(|content| content.len()).sum();
+        let mut bytes: usize = entries.iter().map(RecentEntry::bytes).sum();
         while (bytes > MOST_BYTES || entries.len() > MOST_ENTRIES)
             && let Some(oldest) = entries.iter().position(|entry| !matches!(entry.evidence, EvidenceState::Recording))
         {
-            bytes -= entries.remove(oldest).and_then(|entry| entry.content().map(|content| content.len())).unwrap_or(0);
+            bytes -= entries.remove(oldest).map_or(0, |entry| entry.bytes());
         }
     }
 
@@ -61,8 +71,10 @@ impl RecentEvidence {
 
     /// With their alerts' ids.
     pub fn finished_clips(&self) -> Vec<(String, Arc<[u8]>)> {
-        let entries = self.0.lock();
-        let clips = entries.iter().filter(|entry| entry.kind == EvidenceKind::Clip);
-        clips.filter_map(|entry| Some((entry.alert_id.clone(), entry.content()?.clone()))).collect()
+        let clip = |entry: &RecentEntry| match &entry.evidence {
+            EvidenceState::Clip { mp4, .. } => Some((entry.alert_id.clone(), mp4.clone())),
+            _ => None,
+        };
+        self.0.lock().iter().filter_map(clip).collect()
     }
 }

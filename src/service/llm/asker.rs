@@ -12,10 +12,12 @@ use super::opinion::{AlertQuestions, description, question_picture};
 use super::turns::CallTurns;
 use crate::analysis::AlertView;
 use crate::config::LlmSettings;
+use crate::draw::Concealer;
 use crate::pipeline::LlmStatus;
+use crate::service::concealed::Rendition;
 use crate::telemetry::Repeats;
 use crate::threads::{contained, spawn};
-use crate::types::{EventRecord, Pixels};
+use crate::types::EventRecord;
 
 /// Further alerts go out at once, unverified and undescribed.
 const MOST_OPEN: usize = 32;
@@ -31,15 +33,16 @@ struct State {
 
 pub struct LlmAsker {
     publish: Box<dyn Fn(EventRecord) + Send + Sync>,
+    concealer: Arc<Concealer>,
     state: Mutex<State>,
     turns: CallTurns,
     warnings: Mutex<Repeats>,
 }
 
 impl LlmAsker {
-    pub fn new(publish: impl Fn(EventRecord) + Send + Sync + 'static) -> Arc<Self> {
+    pub fn new(concealer: Arc<Concealer>, publish: impl Fn(EventRecord) + Send + Sync + 'static) -> Arc<Self> {
         let (state, turns, warnings) = Default::default();
-        Arc::new(Self { publish: Box::new(publish), state, turns, warnings })
+        Arc::new(Self { publish: Box::new(publish), concealer, state, turns, warnings })
     }
 
     pub fn configure(&self, settings: Option<&LlmSettings>) {
@@ -56,13 +59,7 @@ impl LlmAsker {
     }
 
     /// Never waits. An alert that is to be verified is published from here; any other has been already.
-    pub fn ask(
-        self: &Arc<Self>,
-        alert: EventRecord,
-        questions: AlertQuestions,
-        view: AlertView,
-        shown: Arc<dyn Pixels>,
-    ) {
+    pub fn ask(self: &Arc<Self>, alert: EventRecord, questions: AlertQuestions, view: AlertView, shown: Rendition) {
         let (questions, began) = (Arc::new(questions), Instant::now());
         let mut state = self.state.lock();
         if questions.verifies() {
@@ -83,12 +80,13 @@ impl LlmAsker {
                 // The frame goes back to its decoder before any wait.
                 let picture = contained(move || question_picture(&view, &shown));
                 asker.answer(&own_alert, &own_questions, |question, is_urgent| {
-                    let jpeg = picture.as_ref().map_err(|error| anyhow!("there is no picture: {error:#}"))?;
+                    let picture = picture.as_ref().map_err(|error| anyhow!("there is no picture: {error:#}"))?;
                     let deadline = if is_urgent { began } else { Instant::now() } + settings.timeout.0;
                     let _turn = asker.turns.wait(&settings, is_urgent, deadline)?;
                     let limit =
                         if is_urgent { deadline.saturating_duration_since(Instant::now()) } else { settings.timeout.0 };
-                    contained(|| chat(&settings, question, jpeg, limit))
+                    let jpeg = asker.concealer.release(picture).context("there is no picture")?;
+                    contained(|| chat(&settings, question, &jpeg, limit))
                 });
             })
         });

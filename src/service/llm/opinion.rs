@@ -1,18 +1,16 @@
 //! An alert's questions, and what their answers do to it.
 
-use std::sync::Arc;
-
 use anyhow::Result;
 
 use super::client::chat;
 use super::verdict::{INSTRUCTION, verdict};
 use crate::analysis::AlertView;
 use crate::config::{CameraConfig, LlmSettings};
-use crate::draw::track_colour;
+use crate::draw::{Concealer, EncodedPicture, track_colour};
 use crate::ingest::Stop;
 use crate::pipeline::TellVerdict;
-use crate::service::concealed::concealed_sheet;
-use crate::types::{Event, EventKind, EventRecord, Pixels};
+use crate::service::concealed::Rendition;
+use crate::types::{Event, EventKind, EventRecord};
 
 /// Models shrink anything larger, and charge by the pixel.
 const LONGEST_SIDE: u32 = 1280;
@@ -55,10 +53,10 @@ pub fn mark_unverified(alert: &mut EventRecord, why: &str) {
 }
 
 /// Its objects have boxes but no captions, which would put the answer in the model's mouth.
-pub(super) fn question_picture(view: &AlertView, shown: &Arc<dyn Pixels>) -> Result<Vec<u8>> {
-    let mut sheet = concealed_sheet(&shown.view(), LONGEST_SIDE, view.frame.size(), &view.concealment)?;
+pub(super) fn question_picture(view: &AlertView, shown: &Rendition) -> Result<EncodedPicture> {
+    let mut sheet = shown.sheet(LONGEST_SIDE, &view.concealment)?;
     view.objects.iter().for_each(|object| sheet.outline(object.bbox, track_colour(object.track)));
-    sheet.to_jpeg(QUALITY)
+    sheet.encode(QUALITY)
 }
 
 /// It has the alert's time, so that the two stand together in the history.
@@ -78,7 +76,8 @@ pub fn ask_at_once(
     view: &AlertView,
     stop: &Stop,
 ) -> Vec<EventRecord> {
-    let picture = question_picture(view, &view.frame.pixels);
+    let picture =
+        question_picture(view, &Rendition::of(&view.frame)).and_then(|picture| Concealer::default().release(&picture));
     let ask = |question: &str| {
         anyhow::ensure!(!stop.is_raised(), "the run was interrupted");
         let jpeg = picture.as_ref().map_err(|error| anyhow::anyhow!("there is no picture: {error:#}"))?;

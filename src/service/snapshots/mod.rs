@@ -8,18 +8,16 @@ use std::sync::Arc;
 use crossbeam_channel::{Receiver, Sender};
 use parking_lot::Mutex;
 
-pub use cache::Jpeg;
-
 use crate::analysis::BestView;
-use crate::config::SnapshotConfig;
+use crate::config::Config;
 use crate::deliver::{CameraTopic, Delivery};
-use crate::draw::Sheet;
+use crate::draw::{Alignment, EncodedPicture, Sheet};
 use crate::pipeline::FrameReport;
 use crate::prepare::Resampler;
 use crate::telemetry::Repeats;
 use crate::threads::{contained, spawn};
 use crate::types::{BBox, Concealment, Frame, Name, Object, Rect, Size};
-use cache::PictureCache;
+use cache::{CachedPicture, PictureCache};
 
 /// Short, because a waiting frame is a buffer that its decoder lacks.
 const QUEUE: usize = 4;
@@ -40,12 +38,18 @@ struct SnapshotStore {
     /// Only cameras that take snapshots.
     cameras: Mutex<HashMap<Name, CameraPictures>>,
     cache: Mutex<PictureCache>,
-    settings: Mutex<SnapshotConfig>,
+    settings: Mutex<SnapshotSettings>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct SnapshotSettings {
+    quality: u8,
+    has_history: bool,
 }
 
 #[derive(Default)]
 struct CameraPictures {
-    latest: Option<Jpeg>,
+    latest: Option<EncodedPicture>,
 }
 
 struct SnapshotRequest {
@@ -67,9 +71,21 @@ impl Snapshots {
         Ok(Self { queue, store })
     }
 
-    pub(super) fn configure(&self, settings: &SnapshotConfig) {
-        self.store.cache.lock().set_quota((settings.max_megabytes * 1e6) as usize);
-        self.store.settings.lock().clone_from(settings);
+    pub(super) fn configure(&self, config: &Config) {
+        self.store.cache.lock().set_quota((config.snapshots.max_megabytes * 1e6) as usize);
+        *self.store.settings.lock() =
+            SnapshotSettings { quality: config.snapshots.quality, has_history: config.history.is_some() };
+    }
+
+    /// Replaces the broker's picture, which may be from before the camera's masks or from an earlier run.
+    pub(super) fn retain_again(&self, camera: &str) {
+        let cameras = self.store.cameras.lock();
+        self.store.retain(camera, cameras.get(camera).and_then(|camera| camera.latest.as_ref()));
+    }
+
+    /// The pictures that are new since the last call, with their tracks.
+    pub(super) fn take_for_history(&self) -> Vec<(u64, EncodedPicture)> {
+        self.store.cache.lock().take_for_history()
     }
 
     /// Never waits. Returns whether there was room for the views.
@@ -90,16 +106,16 @@ impl Snapshots {
     /// Drops a camera's pictures, here and on the broker.
     pub(super) fn forget(&self, camera: &str) {
         if self.store.cameras.lock().remove(camera).is_some() {
-            self.store.cache.lock().remove(|known, _| known == camera);
+            self.store.cache.lock().remove(|known| *known.camera == *camera);
         }
-        self.store.delivery.retain(camera, CameraTopic::Snapshot, Vec::new());
+        self.store.retain(camera, None);
     }
 
-    pub fn of_track(&self, track: u64) -> Option<Jpeg> {
+    pub fn of_track(&self, track: u64) -> Option<EncodedPicture> {
         self.store.cache.lock().get(track)
     }
 
-    pub fn latest(&self, camera: &str) -> Option<Jpeg> {
+    pub fn latest(&self, camera: &str) -> Option<EncodedPicture> {
         self.store.cameras.lock().get(camera)?.latest.clone()
     }
 }
@@ -110,22 +126,27 @@ impl SnapshotStore {
         for request in requests {
             let quality = self.settings.lock().quality;
             for view in &request.views {
-                match contained(|| request.draw(&view.object, &mut resampler)?.to_jpeg(quality)) {
-                    Ok(jpeg) => self.keep(&request.camera, view.track, jpeg),
+                match contained(|| request.draw(&view.object, &mut resampler)?.encode(quality)) {
+                    Ok(picture) => self.keep(&request.camera, view.track, picture),
                     Err(error) => warnings.warn(format!("camera {}: no snapshot: {error:#}", request.camera)),
                 }
             }
         }
     }
 
-    fn keep(&self, name: &Name, track: u64, jpeg: Vec<u8>) {
-        let shared = Jpeg::from(&jpeg[..]);
-        self.cache.lock().put(name.clone(), track, shared.clone());
+    fn keep(&self, name: &Name, track: u64, picture: EncodedPicture) {
+        let awaits_history = self.settings.lock().has_history;
+        self.cache.lock().put(CachedPicture { camera: name.clone(), track, picture: picture.clone(), awaits_history });
         // A camera that was removed meanwhile must not get its topic back.
         if let Some(camera) = self.cameras.lock().get_mut(name) {
-            camera.latest = Some(shared);
-            self.delivery.retain(name, CameraTopic::Snapshot, jpeg);
+            self.retain(name, Some(&*camera.latest.insert(picture)));
         }
+    }
+
+    /// Call it under the lock of `cameras`, so that a picture from before new masks cannot replace a later one.
+    fn retain(&self, camera: &str, picture: Option<&EncodedPicture>) {
+        let jpeg = picture.and_then(|picture| self.delivery.concealer().release(picture).ok());
+        self.delivery.retain(camera, CameraTopic::Snapshot, jpeg.map(|jpeg| jpeg.to_vec()).unwrap_or_default());
     }
 }
 
@@ -139,8 +160,8 @@ impl SnapshotRequest {
         let scale = (largest as f32 / area.size().long_side() as f32).min(1.0);
         let scaled = |side: u32| ((side as f32 * scale).round() as u32).max(2);
         let size = Size::new(scaled(area.width), scaled(area.height));
-        let mut sheet = Sheet { rgb: resampler.copy(&picture, area, size)?, size, area };
-        sheet.conceal(&self.concealment);
+        let rgb = resampler.copy(&picture, area, size)?;
+        let mut sheet = Sheet::new(rgb, size, area, Alignment::Exact, &self.concealment);
         if self.boxes {
             sheet.object(object);
         }

@@ -2,6 +2,7 @@
 
 import { button, cameraLink, fill, h, sentence } from "./dom.js";
 import { qualitiesOf } from "./figures.js";
+import { privacyChanges } from "./live.js";
 
 /** An event comes before its snapshot is encoded. */
 const SNAPSHOT_RETRY_MS = 1500;
@@ -50,8 +51,9 @@ function remarks(event) {
 function pictureOf({ id, type, alert_id, track, picture, picture_error }) {
   const ofAlert = alert_id && `api/events/${alert_id}/picture.jpg?own`;
   const ofTrack = track !== undefined && !(type === "alert" && picture_error) && `api/snapshots/${track}.jpg?event=${id}`;
-  const src = picture ? `.${picture}?own` : ofAlert || ofTrack;
-  if (!src) return undefined;
+  const path = picture ? `.${picture}?own` : ofAlert || ofTrack;
+  if (!path) return undefined;
+  const src = privacyChanges ? `${path}&masks=${privacyChanges}` : path;
   const image = h("img", { loading: "lazy", alt: "", src });
   const link = h("a", { href: src, target: "_blank", "aria-label": "The whole picture" }, image);
   let tries = 0;

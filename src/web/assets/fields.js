@@ -88,13 +88,21 @@ class Controls {
   }
 }
 
+/** @type {Record<string, string>} */
+const OPPOSITES = { forward: "backward", backward: "forward" };
+
 /** @param {Controls} controls */
 function lineFields(controls) {
   const { item } = controls;
-  // Each name stays with the way that it stood for, as the line's totals do.
+  // Each name and each alert stays with the way that it stood for, as the line's totals do.
   const reverse = () => {
     item.points = item.points.toReversed();
-    if (item.keys.names) item.keys.names = listIn(item.keys.names).toReversed();
+    const names = listIn(item.keys.names);
+    if (names.length) item.keys.names = names.toReversed();
+    for (const { keys } of controls.draft.items.filter(({ place }) => place === item.id)) {
+      const word = String(keys.direction).trim().toLowerCase();
+      if (word in OPPOSITES && !names.some((name) => String(name).toLowerCase() === word)) keys.direction = OPPOSITES[word];
+    }
   };
   const swapNames = () => (item.keys.names &&= listIn(item.keys.names).toReversed());
   return [

@@ -2,7 +2,7 @@
 
 import { explain, request } from "./api.js";
 import { byName, fill, h } from "./dom.js";
-import { configChanges, live } from "./live.js";
+import { configChanges, live, privacyChanges } from "./live.js";
 
 /**
  * A page that is built once the node has described its config, and again when that changes.
@@ -20,7 +20,7 @@ export function pageWithSite(signal, build) {
       const site = await (await request("console", { signal })).json();
       loadedAt = askedAt;
       // The count of encoded pictures changes all the time, and is no part of the config.
-      const described = JSON.stringify({ ...site, pictures: undefined });
+      const described = JSON.stringify({ ...site, pictures: undefined, privacyChanges });
       if (described === shown) return;
       building.abort();
       [shown, building] = [described, new AbortController()];

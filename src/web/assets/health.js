@@ -2,7 +2,7 @@
 
 import { conditionOf } from "./condition.js";
 import { byName, cameraLink, fill, h, say } from "./dom.js";
-import { onStatus } from "./live.js";
+import { live, onStatus } from "./live.js";
 import { level, plot, rate } from "./plot.js";
 
 /** @param {number} seconds */
@@ -101,6 +101,7 @@ export function healthPage(signal) {
   const [summary, totals, outbox] = [h("span", { class: "muted" }), h("div", { class: "totals" }), h("p", { class: "muted" })];
   /** @type {Map<string, ReturnType<typeof canvasFigure>>} */
   const canvases = new Map();
+  live.addEventListener("privacy", () => canvases.clear(), { signal });
   onStatus(signal, (status) => {
     say(summary, `Version ${status.version}, up for ${uptime(status.uptime_seconds)}`);
     fill(totals, ...cameraPlots().map((figure) => h("div", { class: "card" }, figure)));

@@ -12,10 +12,15 @@ const LONGEST_GAP_SECONDS = (INTERVAL_MS + PATIENCE_MS) / 1000;
 
 /** Oldest first. @type {Sample[]} */
 export const samples = [];
-/** Fires `status` and `lost`. */
+/** Fires `status` and `lost`, and `privacy` when the pictures on the page may show what is now hidden. */
 export const live = new EventTarget();
 /** Rises whenever the node's config may have changed. */
 export let configChanges = 0;
+/** Counts `privacy`. It goes into pictures' addresses, so that the browser reuses none from before. */
+export let privacyChanges = 0;
+
+/** The node's start in Unix seconds, and its `privacy_changes`. @type {[number, number] | undefined} */
+let lastPrivacy;
 
 let [timer, isAsking] = [0, false];
 
@@ -38,6 +43,14 @@ function record(status) {
   // Two starts in quick succession need not lower the uptime.
   const mayHaveRestarted = broken || status.uptime_seconds < LONGEST_GAP_SECONDS;
   if (mayHaveRestarted || status.reloads.count !== last?.status.reloads.count) configChanges++;
+  const started = Date.now() / 1000 - status.uptime_seconds;
+  // A node that has restarted counts from 0 again.
+  const isNewRun = lastPrivacy && (status.uptime_seconds < (last?.status.uptime_seconds ?? 0) || Math.abs(started - lastPrivacy[0]) > LONGEST_GAP_SECONDS);
+  if (lastPrivacy && status.privacy_changes !== (isNewRun ? 0 : lastPrivacy[1])) {
+    privacyChanges++;
+    live.dispatchEvent(new Event("privacy"));
+  }
+  lastPrivacy = [started, status.privacy_changes];
   if (samples.push({ at, status }) > SAMPLES_KEPT) samples.shift();
   live.dispatchEvent(new Event("status"));
 }

@@ -1,6 +1,7 @@
 // Fetches live pictures for the stages in view, within a budget that does not grow with the number of cameras.
 
 import { cameraPath, request } from "./api.js";
+import { live, privacyChanges } from "./live.js";
 
 /** The node's cost is close to proportional to this. */
 const PIXELS_PER_SECOND = 3e6;
@@ -24,12 +25,13 @@ async function refresh(feed) {
   const { stage } = feed;
   const needed = Math.max(stage.element.clientWidth, stage.element.clientHeight) * devicePixelRatio;
   const size = Math.min(feed.largest, Math.round(needed / SIZE_STEP) * SIZE_STEP);
-  const have = stage.view ? `&have=${stage.view.frame}` : "";
+  const askedAfter = privacyChanges;
+  const have = stage.view && stage.hasPicture ? `&have=${stage.view.frame}` : "";
   Object.assign(feed, { busy: true, asked: performance.now() });
   try {
     const signal = AbortSignal.timeout(PATIENCE_MS);
     const response = await request(cameraPath(feed.camera, `view?size=${size}${have}`), { signal });
-    if (response.status === 200) await stage.show(await response.json());
+    if (response.status === 200) await stage.show(await response.json(), () => askedAfter === privacyChanges);
   } catch {
     // The banner and the stage say what is wrong; here it is enough to ask less often.
     feed.asked += 2000;
@@ -63,6 +65,7 @@ export function play(camera, stage, largest, signal) {
     else inView.delete(feed);
   });
   observer.observe(stage.element);
+  live.addEventListener("privacy", () => stage.dropPicture(), { signal });
   signal.addEventListener("abort", () => {
     observer.disconnect();
     inView.delete(feed);

@@ -52,10 +52,11 @@ export class Stage {
     new ResizeObserver(() => this.draw()).observe(this.element);
   }
 
-  /** Swaps the picture and its overlay together. @param {View} view */
-  async show(view) {
+  /** Swaps the picture and its overlay together. @param {View} view @param {() => boolean} isStillWanted */
+  async show(view, isStillWanted) {
     const image = h("img", { alt: "", draggable: "false", src: `data:image/jpeg;base64,${view.jpeg}` });
     await image.decode();
+    if (!isStillWanted()) return;
     this.#image.replaceWith(image);
     this.#image = image;
     this.view = view;
@@ -72,6 +73,16 @@ export class Stage {
     this.#trails = new Map(view.objects.filter((object) => object.track !== undefined).map(extended));
     this.draw();
     this.onView(view);
+  }
+
+  /** Its shapes stay, since the editor needs them. */
+  dropPicture() {
+    this.#image.removeAttribute("src");
+    this.#image.hidden = true;
+  }
+
+  get hasPicture() {
+    return !this.#image.hidden;
   }
 
   /** Says why there is no live picture. @param {string} name @param {CameraStatus | undefined} camera */

@@ -187,6 +187,7 @@ interface Status {
   node: string;
   version: string;
   uptime_seconds: number;
+  privacy_changes: number;
   ready: boolean;
   degraded: string[];
   cameras: Record<string, CameraStatus>;

@@ -83,3 +83,43 @@ fn evidence_comes_from_the_main_stream_or_else_from_the_analysed_one() {
     }
     assert!(node.status()["degraded"].to_string().contains("camera dead: `main_url` fails"));
 }
+
+#[test]
+fn clips_that_are_open_at_a_stop_or_a_crash_are_kept_and_a_range_reads_only_its_part() {
+    let folder = tempfile::tempdir().unwrap();
+    // Each alert has a clip of its own, and together they are more than memory keeps.
+    let url = encode(folder.path(), "large.mp4", "-preset ultrafast -vf noise=alls=12:allf=t -b:v 32M");
+    let rule = |number| format!("[alerts.a{number}]\nline = 'middle'\ncooldown = '1h'\nclip = {{ after = '2m' }}\n");
+    let rules: String = (0..9).map(rule).collect();
+    let config = |name: &str, enabled: bool| {
+        format!(
+            "[history]\n{}enabled = {enabled}\nlines.middle.points = [[0.5, 0], [0.5, 1]]\n{rules}",
+            camera(name, &url)
+        )
+    };
+    let mut node = Node::start(&config("stopped", true));
+    let alerts = |node: &Node, camera: &str| node.list(&format!("/api/events?type=alert&camera={camera}"));
+    eventually("nine alerts", || alerts(&node, "stopped").len() == 9);
+    node.stop();
+    node.rewrite(&config("killed", true));
+    node.restart();
+    eventually("nine more", || alerts(&node, "killed").len() == 9);
+    let examined = node.count("killed", "examined");
+    eventually("later frames", || node.count("killed", "examined") > examined + 10);
+    node.kill();
+    node.rewrite(&config("killed", false));
+    node.restart();
+    for camera in ["stopped", "killed"] {
+        eventually("every clip", || alerts(&node, camera).iter().all(|alert| alert["clip"].is_string()));
+        assert!(alerts(&node, camera).iter().all(|alert| node.download(&alert["clip"]).len() > 5_000_000));
+        assert!(probe_clip(&node, camera)["duration"].as_str().unwrap().parse::<f64>().unwrap() > 2.0);
+    }
+
+    let bytes_read = || {
+        let counters = std::fs::read_to_string(format!("/proc/{}/io", node.pid())).unwrap();
+        counters.lines().next().unwrap().strip_prefix("rchar: ").unwrap().parse::<u64>().unwrap()
+    };
+    let (request, before) = (format!("GET {}", alerts(&node, "killed")[0]["clip"].as_str().unwrap()), bytes_read());
+    assert_eq!(node.request(&request, "Range: bytes=4-7\r\n", "").unwrap(), (206, b"ftyp".to_vec()));
+    assert!(bytes_read() - before < 2_000_000);
+}

@@ -35,7 +35,7 @@ fn hours_since_midnight() -> i64 {
 }
 
 /// The name of a zone in which it is now between `hour` and the next.
-fn zone_at(hour: i64) -> String {
+pub fn zone_at(hour: i64) -> String {
     format!("Etc/GMT{:+}", (hours_since_midnight() - hour + 12).rem_euclid(24) - 12)
 }
 

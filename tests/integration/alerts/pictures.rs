@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::{ANYONE, camera, decode, first_event};
 use crate::end_to_end::{FIRST_PEOPLE, bbox};
-use crate::events::still_scene;
+use crate::events::{first_seconds, still_scene};
 use crate::support::eventually;
 use crate::support::process::{Node, analyze};
 use watchpost::types::BBox;
@@ -83,4 +83,31 @@ fn masks_and_blur_reach_every_picture_also_after_a_reload() {
     let examined = node.count("yard", "examined");
     eventually("more frames", || node.get(canvas).unwrap().0 == 204 && node.count("yard", "examined") > examined + 3);
     assert_eq!(node.ask("probe yard --save out.jpg").code, Some(2));
+}
+
+#[test]
+fn pictures_of_tracks_outlast_a_crash_and_a_long_stay() {
+    let folder = tempfile::tempdir().unwrap();
+    let config = format!("[history]\n[cameras.yard]\nurl = '{}'\n", first_seconds(folder.path(), 60).display());
+    let mut node = Node::start(&config);
+    eventually("people in view", || node.list("/api/events?type=object.start").len() >= 3);
+    let starts = node.list("/api/events?type=object.start");
+    let link =
+        |start: &Value| json!(format!("/api/snapshots/{}.jpg?event={}", start["track"], start["id"].as_str().unwrap()));
+    eventually("their pictures", || starts.iter().all(|it| node.get(link(it).as_str().unwrap()).unwrap().0 == 200));
+    // An event that follows the pictures shows that the history has come past them.
+    let stored = node.list("/api/events").len();
+    eventually("a later event", || node.list("/api/events").len() > stored);
+    node.kill();
+
+    // The tracks end an hour after they began.
+    crate::clock::give_own_clock(&mut node);
+    crate::clock::set_clock(&node, "+1h");
+    node.rewrite(&(config + "enabled = false\n"));
+    node.restart();
+    for start in &starts {
+        let end = || node.list("/api/events?type=object.end").into_iter().find(|end| end["track"] == start["track"]);
+        eventually("its end", || end().is_some());
+        assert_eq!(node.download(&link(start)), node.download(&end().unwrap()["picture"]));
+    }
 }

@@ -212,7 +212,8 @@ fn a_zone_and_its_alert_are_made_with_the_keyboard_alone() {
 
 #[test]
 fn the_ground_names_and_an_alert_are_set_and_a_reversed_line_keeps_its_totals() {
-    let line = "[cameras.yard.lines.middle]\npoints = [[0.5, 0], [0.5, 1]]\n[history]\n";
+    let line = "[cameras.yard.lines.middle]\npoints = [[0.5, 0], [0.5, 1]]\n[history]\n\
+                [alerts.inwards]\ncameras = ['yard']\nline = 'middle'\ndirection = 'forward'\n";
     let mut node = Node::start_on_state(&config("allow_edits = true", line).replace("fps = 1", "fps = 4"), |state| {
         let yard = json!({"switched_off": false, "lines": {"middle": {"forward": 1000, "backward": 0}}});
         let saved = json!({"version": 1, "cameras": {"yard": yard}, "devices": {}});
@@ -262,6 +263,7 @@ fn the_ground_names_and_an_alert_are_set_and_a_reversed_line_keeps_its_totals() 
     browser.click(".shapes .line", MIDDLE);
     browser.click("#reverse", MIDDLE);
     save(&mut browser);
+    assert_eq!(drawing(&node)["alerts"]["inwards"]["direction"], "backward");
     assert_eq!(drawing(&node)["lines"]["middle"]["names"], json!(["out", "in"]));
     eventually("the totals to change places", || totals(&node) == [backward, forward]);
     node.stop();

@@ -77,17 +77,20 @@ fn the_size_quota_evicts_the_oldest_and_counts_them() {
 }
 
 #[test]
-fn the_age_quota_spares_events_stamped_by_an_unset_clock() {
-    for (stored, evicted) in [("stored - 7200", 5), ("60", 0)] {
+fn the_age_quota_goes_by_the_time_that_events_have_waited_and_not_by_the_clock() {
+    for stored in ["stored - 31536000", "stored + 31536000"] {
         let (folder, receiver) = (tempfile::tempdir().unwrap(), failing_receiver());
         let mut settings = settings(folder.path(), None, &[&receiver.url()]);
         settings.outbox.max_age = Span::secs(3600);
         send(&start(&settings), 0..10);
         let db = rusqlite::Connection::open(folder.path().join("outbox.db")).unwrap();
-        db.execute(&format!("UPDATE events SET stored = {stored} WHERE seq <= 5"), []).unwrap();
+        db.execute(&format!("UPDATE events SET stored = {stored}"), []).unwrap();
 
-        let outbox = start(&settings).status().outbox;
-        assert_eq!((outbox.evicted, outbox.events), (evicted, 10 - evicted));
+        let delivery = start(&settings);
+        assert_eq!((delivery.status().outbox.evicted, delivery.status().outbox.events), (0, 10));
+        settings.outbox.max_age = Span::secs(1);
+        delivery.reconfigure(&settings).unwrap();
+        eventually("the events to grow old", || delivery.status().outbox.evicted == 10);
     }
 }
 
@@ -99,20 +102,21 @@ fn a_folder_in_use_and_a_newer_format_are_refused() {
     assert!(refusal(&settings).contains("give each its own `state_dir`"));
     first.shutdown(AMPLE);
 
-    rusqlite::Connection::open(&file).unwrap().execute_batch("PRAGMA user_version = 2").unwrap();
+    rusqlite::Connection::open(&file).unwrap().execute_batch("PRAGMA user_version = 3").unwrap();
     let before = std::fs::read(&file).unwrap();
-    assert!(refusal(&settings).contains("version 2"));
+    assert!(refusal(&settings).contains("version 3"));
     assert_eq!(std::fs::read(&file).unwrap(), before);
 }
 
 #[test]
-fn a_damaged_file_is_moved_aside() {
+fn a_damaged_file_is_moved_aside_and_its_whole_events_are_sent() {
     let damages: [fn(&mut Vec<u8>); 3] = [
         |file| file[..100].fill(0xAA),
         |file| file.truncate(file.len() / 2),
         |file| file.rchunks_mut(4096).nth(3).unwrap().fill(0xAA),
     ];
-    for damage in damages {
+    // Without its header nothing in a file can be read.
+    for (damage, least_saved) in damages.into_iter().zip([0, 300, 950]) {
         let (folder, receiver) = (tempfile::tempdir().unwrap(), failing_receiver());
         let (settings, file) = (settings(folder.path(), None, &[&receiver.url()]), folder.path().join("outbox.db"));
         send(&start(&settings), 0..1000);
@@ -121,12 +125,14 @@ fn a_damaged_file_is_moved_aside() {
         std::fs::write(&file, &damaged).unwrap();
 
         let delivery = start(&settings);
-        assert_eq!((delivery.status().outbox.degraded, delivery.status().outbox.events), (None, 0));
+        let outbox = delivery.status().outbox;
+        assert!(outbox.degraded.is_none() && outbox.events >= least_saved, "{outbox:?}");
         let mut files = std::fs::read_dir(folder.path()).unwrap().map(|entry| entry.unwrap().path());
         assert!(files.any(|path| path != file && std::fs::read(path).unwrap() == damaged));
         receiver.answer(Reply::Status(200));
         delivery.event(&event(5000));
         eventually("a new event arrives", || first_arrivals(&receiver.accepted()).contains(&5000));
+        assert_eq!(first_arrivals(&receiver.accepted()).len() as u64, outbox.events + 1);
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use rusqlite::Connection;
 use serde_json::json;
-use watchpost::store::{HistorySettings, HistoryWriter};
+use watchpost::store::{ClockReading, HistorySettings, HistoryWriter};
 use watchpost::types::Utc;
 
 use super::{ask, crossing, file_names, linked_names, store, time};
@@ -35,7 +35,9 @@ fn the_oldest_go_by_age_and_by_size_and_their_counts_stay() {
     }
     let mut prune = |settings| {
         let settings: HistorySettings = serde_json::from_value(settings).unwrap();
-        while history.prune(&settings, after(6000)).unwrap() {}
+        while history.prune(&settings, ClockReading { now: after(6000), steady_for: Duration::from_hours(1) }).unwrap()
+        {
+        }
         let events = ask(folder.path(), "events --limit 10000").messages();
         assert_eq!(linked_names(&events), file_names(folder.path()));
         assert_eq!(ask(folder.path(), "counts --by line").messages()[0]["count"], 6000);
@@ -82,11 +84,11 @@ fn the_first_format_opens_whole_and_a_newer_one_is_refused() {
     let counts = ask(folder.path(), "counts --by hour,line,direction,label --format csv").stdout;
     assert_eq!(counts, std::fs::read_to_string(fixture.join("counts.csv")).unwrap());
 
-    db.execute_batch("PRAGMA user_version = 2").unwrap();
-    assert!(ask(folder.path(), "events").stderr.contains("its format is version 2"));
+    db.execute_batch("PRAGMA user_version = 3").unwrap();
+    assert!(ask(folder.path(), "events").stderr.contains("its format is version 3"));
     let config = folder.path().join("watchpost.toml");
     std::fs::write(&config, "[node]\nstate_dir = '.'\n[history]\n[cameras.gate]\nurl = 'gate.mp4'").unwrap();
-    assert!(crate::support::process::finish(&["run", "-c", config.to_str().unwrap()]).stderr.contains("version 2"));
+    assert!(crate::support::process::finish(&["run", "-c", config.to_str().unwrap()]).stderr.contains("version 3"));
 }
 
 #[test]

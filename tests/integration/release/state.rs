@@ -23,8 +23,6 @@ fn rebuild(folder: &Path) -> [Vec<Value>; 2] {
     std::fs::copy(fixture("state/state.json"), folder.join("state.json")).unwrap();
     let outbox = Connection::open(folder.join("outbox.db")).unwrap();
     outbox.execute_batch(&fixture_text("state/outbox.sql")).unwrap();
-    // Otherwise the events would pass `max_age` a week after the fixture was made.
-    outbox.execute("UPDATE events SET stored = unixepoch()", []).unwrap();
     let waiting = "SELECT json FROM events, cursors WHERE sink LIKE ? AND seq > done ORDER BY seq";
     let mut waiting = outbox.prepare(waiting).unwrap();
     ["mqtt", "webhook %"].map(|sink| {

@@ -66,6 +66,8 @@ pub struct Node {
     pub port: u16,
     /// For the next start.
     pub args: Vec<String>,
+    /// For the next start.
+    pub env: Vec<(&'static str, String)>,
     name: Option<&'static str>,
     child: Child,
 }
@@ -95,7 +97,7 @@ impl Node {
         let port = free_port();
         let args: Vec<String> = args.iter().map(ToString::to_string).collect();
         write_config(folder.path(), name, port, config);
-        let node = Self { child: launch(folder.path(), &args), folder, port, args, name };
+        let node = Self { child: launch(folder.path(), &args, &[]), folder, port, args, env: Vec::new(), name };
         node.wait_until_ready();
         node
     }
@@ -110,7 +112,7 @@ impl Node {
     /// Kills it if it runs, and starts it again on the same state.
     pub fn restart(&mut self) {
         self.kill();
-        self.child = launch(self.folder.path(), &self.args);
+        self.child = launch(self.folder.path(), &self.args, &self.env);
         self.wait_until_ready();
     }
 
@@ -128,6 +130,14 @@ impl Node {
     /// Replaces the file by a rename, as editors do.
     pub fn rewrite(&self, config: &str) {
         write_config(self.folder.path(), self.name, self.port, config);
+    }
+
+    /// Replaces the file, and waits until the node has taken it.
+    pub fn reload(&self, config: &str) {
+        let before = self.status()["reloads"]["count"].as_u64();
+        self.rewrite(config);
+        eventually("the reload", || self.status()["reloads"]["count"].as_u64() > before);
+        assert_eq!(self.status()["reloads"]["error"], Value::Null);
     }
 
     /// Sets the injected faults, such as "hang 0-auto".
@@ -238,9 +248,9 @@ fn run_command(folder: &Path, args: &[String]) -> Command {
     command
 }
 
-fn launch(folder: &Path, args: &[String]) -> Child {
+fn launch(folder: &Path, args: &[String], env: &[(&str, String)]) -> Child {
     let file = |name| std::fs::File::create(folder.join(name)).unwrap();
-    run_command(folder, args).stdout(file("stdout")).stderr(file("stderr")).spawn().unwrap()
+    run_command(folder, args).envs(env.iter().cloned()).stdout(file("stdout")).stderr(file("stderr")).spawn().unwrap()
 }
 
 impl Drop for Node {

@@ -12,9 +12,9 @@ use anyhow::{Context, Result, bail};
 
 use crate::cli::output::print;
 use crate::config::ConfigError;
-use crate::draw::Sheet;
+use crate::draw::{Alignment, Concealer, Sheet};
 use crate::prepare::Resampler;
-use crate::types::{Concealment, Frame, Polygon, Rect, Span};
+use crate::types::{Concealment, Frame, PrivacySettings, Rect, Span};
 use report::{Found, Limits, ProbeReport};
 
 #[derive(clap::Args)]
@@ -70,16 +70,15 @@ pub fn run(args: ProbeArgs) -> Result<()> {
         print(format!("source             {source}\n{survey}\n{hints}\nFor watchpost.toml:\n\n{}", block.trim_end()))?;
     }
     args.save.map_or(Ok(()), |path| {
-        save(&frame, &camera.privacy_masks, &path)
-            .with_context(|| format!("cannot save the picture as {}", path.display()))
+        save(&frame, camera.privacy(), &path).with_context(|| format!("cannot save the picture as {}", path.display()))
     })
 }
 
-fn save(frame: &Frame, masks: &[Polygon], path: &Path) -> Result<()> {
+fn save(frame: &Frame, privacy: PrivacySettings, path: &Path) -> Result<()> {
     let (size, area) = (frame.size(), Rect::whole(frame.size()));
-    let mut sheet = Sheet { rgb: Resampler::default().copy(&frame.view(), area, size)?, size, area };
-    sheet.conceal(&Concealment { picture: size, blacked_out: masks.to_vec(), ..Concealment::default() });
-    std::fs::write(path, sheet.to_jpeg(90)?)?;
+    let rgb = Resampler::default().copy(&frame.view(), area, size)?;
+    let sheet = Sheet::new(rgb, size, area, Alignment::Exact, &Concealment::of_masks("probe".into(), size, privacy));
+    std::fs::write(path, Concealer::default().release(&sheet.encode(90)?)?)?;
     tracing::info!("saved {}", path.display());
     Ok(())
 }
