@@ -67,10 +67,6 @@ impl Activity {
         }
     }
 
-    pub fn node_is_short(&self, _: Instant) -> bool {
-        self.is_short
-    }
-
     /// `None` while something moves or somebody watches.
     pub fn quiet_for(&self, now: Instant) -> Option<Duration> {
         let has_viewer = self.last_viewer.is_some_and(|last| now - last < VIEWER_MEMORY);

@@ -124,8 +124,8 @@ fn live_cameras_that_wake_together_catch_up_and_a_viewer_wakes_one() {
 #[test]
 fn by_default_a_brief_visit_is_counted_and_only_a_camera_that_keeps_dropping_frames_sleeps() {
     let folder = tempfile::tempdir().unwrap();
-    // After 14 s of quiet, and then every 4 s, a van passes between two keyframes.
-    let (path, place) = (folder.path().join("van.mp4"), "if(gte(t,14),400*mod(t-14.3,4)-140,-140)");
+    // After 18 s of quiet, and then every 4 s, a van passes between two keyframes.
+    let (path, place) = (folder.path().join("van.mp4"), "if(gte(t,18),400*mod(t-18.3,4)-140,-140)");
     let graph = format!(
         "trim=end_frame=1,split[a][b];[b]crop=76:62:648:41,scale=140:114[van];\
          [a]{STAGE},loop=599:1,setpts=N/10/TB[stage];[stage][van]overlay=x='{place}':y=220"
@@ -134,7 +134,8 @@ fn by_default_a_brief_visit_is_counted_and_only_a_camera_that_keeps_dropping_fra
     let quiet = clip(folder.path().join("quiet.mp4"), 10, &[99.0], "null", &format!("{X264} -bf 0"));
     let [road, yard] = [path, quiet].map(|clip| LoopbackCameras::start(&clip, 1, 0).unwrap());
     let config = format!(
-        "[defaults]\nsize = 384\ndeadline = '1m'\n[cameras.road]\nurl = '{}'\n{LINE}\n[cameras.yard]\nurl = '{}'\n",
+        "[defaults]\nsize = 384\ndeadline = '1m'\nstationary_after = '3s'\n\
+         [cameras.road]\nurl = '{}'\n{LINE}\n[cameras.yard]\nurl = '{}'\n",
         road.urls[0], yard.urls[0]
     );
     let node = Node::start_with(&config, &["--model", &crate::support::process::model()]);

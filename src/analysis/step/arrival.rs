@@ -88,10 +88,7 @@ impl Analysis {
             return Err(DropReason::Blocked);
         }
         let Serving { model, query } = self.serving.as_ref().ok_or(DropReason::Failed)?;
-        self.gate.restrain(Restraint {
-            asleep: self.status.asleep,
-            node_is_short: self.activity.node_is_short(context.now),
-        });
+        self.gate.restrain(Restraint { asleep: self.status.asleep, node_is_short: self.activity.is_short });
         let plan = self.gate.plan(&frame, self.results.tracking.hints(frame.stream_time), model.canvas);
         self.workload.frame_planned(plan.lasting_pixels(), mode == Mode::Regions);
         self.activity.frame(frame.stream_time, plan.has_unusual_change);
