@@ -4,6 +4,7 @@ use gstreamer::glib::{self, LogLevel, LogWriterOutput};
 use parking_lot::Mutex;
 
 use crate::telemetry::{Repeats, flush_logs};
+use crate::types::SecretUrl;
 
 /// Sends them to the log. GLib would write them to standard error itself, and stall a camera if nobody reads that.
 /// Call it at most once.
@@ -11,7 +12,8 @@ pub fn capture_library_warnings() {
     let repeats = Mutex::new(Repeats::default());
     glib::log_set_writer_func(move |level, fields| {
         let field = |key| fields.iter().find(|field| field.key() == key).and_then(|field| field.value_str());
-        let (library, message) = (field("GLIB_DOMAIN").unwrap_or("GLib"), field("MESSAGE").unwrap_or_default());
+        let library = field("GLIB_DOMAIN").unwrap_or("GLib");
+        let message = SecretUrl::hide_within(field("MESSAGE").unwrap_or_default());
         match level {
             // GLib aborts the process after an error.
             LogLevel::Error => {

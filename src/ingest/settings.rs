@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 
 use super::{Aspect, Source};
-use crate::types::{Secret, SecretUrl};
+use crate::types::Secret;
 
 pub(super) const USER_AGENT: &str = concat!("watchpost/", env!("CARGO_PKG_VERSION"));
 
@@ -60,19 +60,7 @@ impl SourceSettings {
 
     /// A library's `text`, with this camera's secrets taken out.
     pub(super) fn scrub(&self, text: &str) -> String {
-        let Some(url) = self.source.url() else { return text.into() };
-        // Besides the URL as it was typed, it may quote one that was made from it.
-        let scrub_word = |word: &str| match word.find("://") {
-            Some(_) => word.parse::<SecretUrl>().map_or("***".into(), |url| url.to_string()),
-            None => word.to_owned(),
-        };
-        let quotes_url = |word: &&str| word.contains("://") && word.contains(['@', '?', '=']);
-        url.scrub(
-            &text
-                .split(' ')
-                .filter(quotes_url)
-                .fold(text.to_owned(), |text, word| text.replace(word, &scrub_word(word))),
-        )
+        self.source.url().map_or_else(|| text.into(), |url| url.scrub(text))
     }
 
     fn scheme(&self) -> &str {

@@ -37,8 +37,7 @@ impl Source {
     pub fn default_name(&self) -> String {
         let name = match self {
             Self::Rtsp(url) | Self::Http(url) | Self::Rtmp(url) | Self::Srt(url) => {
-                let last = url.expose().path_segments().and_then(|mut parts| parts.rfind(|part| !part.is_empty()));
-                last.filter(|part| !part.contains('=')).or(url.expose().host_str()).map(str::to_owned)
+                url.public_name().or(url.expose().host_str().map(str::to_owned))
             }
             Self::V4l2(path) | Self::Path(path) => path.file_stem().map(|stem| stem.to_string_lossy().into_owned()),
         };

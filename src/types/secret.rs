@@ -7,6 +7,16 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 use url::Url;
 
 const HIDDEN: &str = "***";
+/// The words of the paths that makers and servers choose. No secret is made of these alone.
+const PATH_WORDS: &str = "access amp api asf audio av avc axis bcs bin c cam camera cams cgi ch channel channels \
+    chunklist current default extra flv h h264 h265 hd hevc high hls id image img index isapi jpeg jpg live low m3u8 \
+    main manifest master media medium mjpeg mjpg monitor mp4 mpeg onvif path picture play playlist preview profile real \
+    rtsp s sd sdp smp snap snapshot stream streaming streams sub track tracks ts unicast v video webcam";
+/// A longer number may be a PIN.
+const LONGEST_PATH_NUMBER: usize = 3;
+const MOST_PATH_DIGITS: usize = 5;
+/// Shorter text would be found in any message.
+const SHORTEST_SECRET: usize = 3;
 
 /// A password, key or token. It prints and serialises as `***`.
 #[derive(Clone, Debug, JsonSchema)]
@@ -45,7 +55,8 @@ impl<'de> Deserialize<'de> for Secret {
     }
 }
 
-/// A URL that prints and serialises without its password and its query's values.
+/// A URL that prints and serialises without its password, its query's values and those parts of its path that may be
+/// a key.
 #[derive(Clone, PartialEq, JsonSchema)]
 #[schemars(with = "String")]
 pub struct SecretUrl(Url);
@@ -93,27 +104,96 @@ impl SecretUrl {
 
     /// `text` from a library, with this URL's secrets taken out.
     pub fn scrub(&self, text: &str) -> String {
-        let mut text = text.replace(self.0.as_str(), &self.to_string());
-        text = text.replace(self.without_credentials().as_str(), &self.to_string());
-        for secret in [self.0.query(), self.0.password()].into_iter().flatten().filter(|secret| secret.len() > 2) {
-            text = text.replace(secret, HIDDEN);
+        let shown = self.to_string();
+        let text = text.replace(self.0.as_str(), &shown).replace(self.without_credentials().as_str(), &shown);
+        let mut text = Self::hide_within(&text);
+        for whole in [self.0.query(), self.0.fragment(), self.0.password()].into_iter().flatten() {
+            if whole.len() >= SHORTEST_SECRET {
+                text = text.replace(whole, HIDDEN);
+            }
+        }
+        // A server may quote the name of a stream on its own.
+        let shown_path = self.shown_path();
+        let parts = self.0.path().split('/').filter(|part| !shown_path.split('/').any(|shown| shown == *part));
+        let pairs = self.0[url::Position::BeforeQuery..].split('&').filter_map(|pair| pair.split_once('='));
+        let values = pairs.map(|(_, value)| value).filter(|value| !Self::is_ordinary(value));
+        for secret in parts.chain(values).filter(|secret| secret.len() >= SHORTEST_SECRET) {
+            text = hide_word(&hide_word(&text, secret), &percent_decode_str(secret).decode_utf8_lossy());
         }
         text
     }
+
+    /// `text` with the secrets of every URL in it taken out.
+    pub(crate) fn hide_within(text: &str) -> String {
+        let hide = |word: &str| {
+            let Some((before, after)) = word.split_once("://") else { return word.to_owned() };
+            let start = before.trim_end_matches(|c: char| c.is_ascii_alphanumeric() || c == '+').len();
+            let end = word.len() - after.len() + after.trim_end_matches(|c| "\"'`)>,;:.".contains(c)).len();
+            if word[start..end].ends_with("://") {
+                return word.to_owned();
+            }
+            let url = word[start..end].parse::<Self>().map_or(HIDDEN.into(), |url| url.to_string());
+            format!("{}{url}{}", &word[..start], &word[end..])
+        };
+        text.split(' ').map(hide).collect::<Vec<_>>().join(" ")
+    }
+
+    /// Whether this part of a URL is only usual words and short numbers, as `Preview_01_main` is.
+    pub(crate) fn is_ordinary(part: &str) -> bool {
+        let part = part.to_ascii_lowercase();
+        // For each place that words and numbers can reach, the fewest digits that those numbers have.
+        let mut digits_before = vec![None; part.len() + 1];
+        digits_before[0] = Some(0);
+        for place in 0..part.len() {
+            let Some(digits) = digits_before[place] else { continue };
+            let rest = &part[place..];
+            let number = rest.bytes().take_while(u8::is_ascii_digit).count();
+            let words = PATH_WORDS.split(' ').chain(["_", "-", "."]).filter(|word| rest.starts_with(word));
+            let steps = words.map(|word| (word.len(), digits));
+            let number = (1..=LONGEST_PATH_NUMBER).contains(&number).then_some((number, digits + number));
+            for (length, digits) in steps.chain(number) {
+                let fewest = &mut digits_before[place + length];
+                *fewest = Some(fewest.map_or(digits, |fewest: usize| fewest.min(digits)));
+            }
+        }
+        digits_before[part.len()].is_some_and(|digits| digits <= MOST_PATH_DIGITS)
+    }
+
+    /// The last part of the path, unless that is hidden.
+    pub(crate) fn public_name(&self) -> Option<String> {
+        self.shown_path().rsplit('/').find(|part| !part.is_empty()).filter(|it| !it.contains(HIDDEN)).map(Into::into)
+    }
+
+    /// A token cannot be told from a name that someone chose, so only what is known to be ordinary is shown.
+    fn shown_path(&self) -> String {
+        // What stands before it may be the end of a password that held a slash.
+        if self.0.path().contains('@') {
+            return format!("/{HIDDEN}");
+        }
+        let mut shown = Vec::new();
+        for (place, part) in self.0.path().split('/').enumerate() {
+            // Some cameras take `/user=admin&password=x` as their path, and RTMP's key follows its application.
+            if part.contains('=') || (self.0.scheme().starts_with("rtmp") && place > 1 && !part.is_empty()) {
+                shown.push(HIDDEN);
+                break;
+            }
+            shown.push(if Self::is_ordinary(part) { part } else { HIDDEN });
+        }
+        shown.join("/")
+    }
 }
 
-/// Some cameras take `/user=admin&password=x&channel=1` as their path.
-fn hide_path_secrets(path: &str) -> String {
-    // What stands before it may be the end of a password that held a slash.
-    if path.contains('@') {
-        return format!("/{HIDDEN}");
+/// Hides `word` wherever it is not a part of a longer one.
+fn hide_word(text: &str, word: &str) -> String {
+    let (mut shown, mut copied) = (String::new(), 0);
+    for (start, _) in text.match_indices(word) {
+        let end = start + word.len();
+        if !text[..start].ends_with(char::is_alphanumeric) && !text[end..].starts_with(char::is_alphanumeric) {
+            shown.extend([&text[copied..start], HIDDEN]);
+            copied = end;
+        }
     }
-    let lower = path.to_ascii_lowercase();
-    let value_start = ["password=", "passwd=", "pass=", "pwd=", "token=", "key=", "secret=", "auth="]
-        .iter()
-        .filter_map(|key| Some(lower.find(key)? + key.len()))
-        .min();
-    value_start.map_or_else(|| path.to_owned(), |start| format!("{}{HIDDEN}", &path[..start]))
+    shown + &text[copied..]
 }
 
 impl std::str::FromStr for SecretUrl {
@@ -164,7 +244,7 @@ impl std::fmt::Display for SecretUrl {
             };
             url.set_query(Some(&query.split('&').map(hide).collect::<Vec<_>>().join("&")));
         }
-        url.set_path(&hide_path_secrets(self.0.path()));
+        url.set_path(&self.shown_path());
         url.set_fragment(None);
         f.write_str(url.as_str())
     }
@@ -211,10 +291,39 @@ mod tests {
             "rtsp://me:12/hunter2=x@cam/a",
             "rtsp://me:x@y?hunter2=x@cam/a",
             "rtsp://cam/user=admin&password=hunter2&channel=1",
+            "rtsps://cam:7441/hunter2?enableSrtp",
+            "rtmp://cam/live/hunter2",
+            "https://cam/hls/hunter2/index.m3u8",
+            "https://cam/live/stream_hunter2.flv",
+            "rtsp://cam/stream1;hunter2",
+            "srt://cam:9000?streamid=#!::r=hunter2,m=request",
         ] {
             let shown = text.parse::<SecretUrl>().map_or_else(|error| error, |url| format!("{url} {url:?}"));
             assert!(!shown.contains("hunter2"), "{text} shows as {shown}");
         }
+    }
+
+    #[test]
+    fn the_paths_that_makers_choose_are_shown_and_no_others() {
+        let shown = |text: &str| text.parse::<SecretUrl>().unwrap().to_string();
+        let usual = "Streaming/Channels/101 cam/realmonitor h264Preview_01_main axis-media/media.amp stream2 videoSub \
+            unicast/c1/s0/live profile2/media.smp cgi-bin/mjpg/video.cgi live/ch00_0 11 cam/index.m3u8";
+        for url in usual.split(' ').map(|path| format!("rtsp://cam/{path}")) {
+            assert_eq!(shown(&url), url);
+        }
+        for path in ["4711", "123-456-789", "opensesame", "caf%C3%A9", "Xk3pQ9vT"] {
+            assert_eq!(shown(&format!("http://cam/hls/{path}/index.m3u8")), "http://cam/hls/***/index.m3u8");
+        }
+        assert_eq!(shown("rtmp://cam/live/123"), "rtmp://cam/live/***");
+    }
+
+    #[test]
+    fn a_message_loses_the_secrets_and_keeps_its_words() {
+        let url: SecretUrl = "rtmp://cam/live/other?token=a%2Bb-c".parse().unwrap();
+        assert_eq!(
+            url.scrub("no 'other' for a+b-c (at http://cdn/k3y/1.ts), try another, or rtsp://"),
+            "no '***' for *** (at http://cdn/***/1.ts), try another, or rtsp://"
+        );
     }
 
     #[test]

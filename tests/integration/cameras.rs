@@ -7,6 +7,7 @@ mod limits;
 mod numbering;
 mod parsing;
 mod protocols;
+mod secret_paths;
 mod turned;
 mod whole_pictures;
 

@@ -32,8 +32,8 @@ pub fn write(name: Option<&str>, source: &Source, camera: &CameraConfig) -> Stri
         Source::Rtsp(url) | Source::Http(url) | Source::Rtmp(url) | Source::Srt(url) => without_secrets(url),
         Source::V4l2(path) | Source::Path(path) => absolute(path),
     };
-    let made_up = || url.parse().map_or("camera".into(), |source: Source| source.default_name());
-    let name = name.map_or_else(|| made_up().chars().filter(|c| !c.is_control()).take(32).collect(), str::to_owned);
+    let made_up = || source.default_name().chars().filter(|c| !c.is_control()).take(32).collect();
+    let name = name.map_or_else(made_up, str::to_owned);
     let mut lines = vec![format!("[cameras.{}]", Key::new(name))];
     let mut add = |key: &str, text: &str| {
         let note =
@@ -89,7 +89,10 @@ fn without_secrets(url: &SecretUrl) -> String {
     if let Some((typed, hidden)) = url.expose().query().zip(shown.query()) {
         let chooses_stream = |pair: &str| {
             pair.split_once('=').is_some_and(|(key, value)| {
-                STREAM_KEYS.contains(&key.to_lowercase().as_str()) && !value.contains('=') && value.len() <= 12
+                let key = key.to_lowercase();
+                // Some servers take a stream's secret name as `stream`.
+                let may_be_secret = key == "stream" && !SecretUrl::is_ordinary(value);
+                STREAM_KEYS.contains(&key.as_str()) && !value.contains('=') && value.len() <= 12 && !may_be_secret
             })
         };
         let pairs = typed.split('&').zip(hidden.split('&'));
@@ -108,9 +111,11 @@ mod tests {
     fn every_block_loads_and_holds_no_secret() {
         for (url, kept) in [
             ("rtsp://me:hunter2@cam.example/real?channel=1&subtype=0", "cam.example/real?channel=1&subtype=0\""),
-            ("http://cam.example/a.cgi?pwd=hunter2&action=stream", "[cameras.\"a.cgi\"]"),
+            ("http://cam.example/video.cgi?pwd=hunter2&action=stream", "[cameras.\"video.cgi\"]"),
+            ("rtsps://cam.example:7441/hunter2", "[cameras.\"cam.example\"]"),
+            ("http://cam.example/flv?stream=hunter2", "/flv?stream=***"),
             ("http://hunter2@cam.example/", "username = \"***\""),
-            ("rtsp://cam.example/user=me&password=a/hunter2", "password=***"),
+            ("rtsp://cam.example/user=me&password=a/hunter2", "cam.example/***"),
             ("rtsp://%24%7BA%7D%22:hunter2@[::1]:8554", "$${A}"),
         ] {
             let block = write(None, &url.parse().unwrap(), &CameraConfig::default());
