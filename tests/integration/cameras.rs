@@ -3,6 +3,7 @@
 mod descriptions;
 mod handshakes;
 mod http;
+mod ipv6;
 mod limits;
 mod numbering;
 mod parsing;

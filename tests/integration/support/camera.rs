@@ -1,7 +1,7 @@
 //! Cameras on loopback: GStreamer's RTSP server and an MJPEG web server. Also a listener that records a stream.
 
 use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
@@ -66,9 +66,13 @@ impl RtspCamera {
     }
 
     pub fn guarded(launch: &str, access: Access) -> Self {
+        Self::listening_on("127.0.0.1", launch, access)
+    }
+
+    pub fn listening_on(host: &str, launch: &str, access: Access) -> Self {
         gst::init().unwrap();
         let (server, factory) = (RTSPServer::new(), RTSPMediaFactory::new());
-        server.set_address("127.0.0.1");
+        server.set_address(host);
         server.set_service("0");
         server.set_backlog(64);
         server.thread_pool().unwrap().set_max_threads(8);
@@ -89,7 +93,8 @@ impl RtspCamera {
         let running = main_loop.clone();
         std::thread::spawn(move || running.run());
         let port = server.bound_port() as u16;
-        let url = format!("rtsp{}://127.0.0.1:{port}/cam", if access.tls.is_some() { "s" } else { "" });
+        let address = SocketAddr::new(host.parse().unwrap(), port);
+        let url = format!("rtsp{}://{address}/cam", if access.tls.is_some() { "s" } else { "" });
         Self { port, url, server, factory, size_filter, main_loop }
     }
 

@@ -1,7 +1,7 @@
 //! Stands between the product and an RTSP camera on loopback, and injects faults.
 
 use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{Shutdown, TcpListener, TcpStream};
+use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -42,14 +42,19 @@ pub struct Faults {
 pub struct Proxy {
     pub url: String,
     pub faults: Arc<Mutex<Faults>>,
-    port: u16,
+    address: SocketAddr,
 }
 
 impl Proxy {
     pub fn to(camera_port: u16) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let port = listener.local_addr().unwrap().port();
-        let proxy = Self { url: format!("rtsp://127.0.0.1:{port}/cam"), faults: Arc::default(), port };
+        Self::listening_on("127.0.0.1", camera_port)
+    }
+
+    /// The camera listens on `host` too.
+    pub fn listening_on(host: &'static str, camera_port: u16) -> Self {
+        let listener = TcpListener::bind((host, 0)).unwrap();
+        let address = listener.local_addr().unwrap();
+        let proxy = Self { url: format!("rtsp://{address}/cam"), faults: Arc::default(), address };
         let faults = proxy.faults.clone();
         std::thread::spawn(move || {
             for (number, client) in listener.incoming().flatten().enumerate().take_while(|_| !faults.lock().closed) {
@@ -57,7 +62,7 @@ impl Proxy {
                 if faults.lock().mute {
                     continue;
                 }
-                let camera = TcpStream::connect(("127.0.0.1", camera_port)).unwrap();
+                let camera = TcpStream::connect((host, camera_port)).unwrap();
                 [&client, &camera].iter().for_each(|socket| socket.set_nodelay(true).unwrap());
                 let link = Arc::new(Link {
                     number,
@@ -116,7 +121,7 @@ impl Drop for Proxy {
     fn drop(&mut self) {
         self.faults.lock().closed = true;
         self.hang_up();
-        let _ = TcpStream::connect(("127.0.0.1", self.port));
+        let _ = TcpStream::connect(self.address);
     }
 }
 

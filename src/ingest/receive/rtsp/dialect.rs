@@ -9,6 +9,9 @@ const SESSION_TIMEOUTS: std::ops::Range<Duration> = Duration::from_secs(4)..Dura
 /// Sessions that time out are all as long as each other, to within this. Those that a bad network ends are not.
 const SAME_LENGTH: Duration = Duration::from_secs(3);
 
+/// `rtspsrc` turns to TCP by itself if nothing arrives, but not if its UDP sockets fail.
+pub(super) const UDP_FIRST: &str = "udp+tcp";
+
 /// Where a URL's query goes in SETUP. Servers disagree.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum QueryPlace {
@@ -44,7 +47,7 @@ impl<T: Into<Failure>> From<T> for SessionEnd {
 pub(super) fn ways(transport: Transport, is_encrypted: bool, has_query: bool) -> Vec<Way> {
     let protocols: &[_] = match transport {
         Transport::Tcp => &["tcp", "udp+udp-mcast"],
-        Transport::Udp => &["udp+tcp"],
+        Transport::Udp => &[UDP_FIRST, "tcp"],
         Transport::Http => &["tcp+http"],
     };
     let queries: &[_] = if has_query {

@@ -1,6 +1,7 @@
 //! RTSP, through two clients. `retina` costs a fifth as much and is tried first. `rtspsrc` has TLS, UDP and tunnels,
 //! and puts up with more.
 
+mod address_family;
 mod attempts;
 mod certificates;
 mod dialect;

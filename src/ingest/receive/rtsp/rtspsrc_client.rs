@@ -8,9 +8,9 @@ use anyhow::Context;
 use gstreamer::{self as gst, glib, prelude::*};
 use parking_lot::Mutex;
 
-use super::certificates;
-use super::dialect::{QueryPlace, SessionEnd};
+use super::dialect::{QueryPlace, SessionEnd, UDP_FIRST};
 use super::requests::{OutgoingRequest, setup_uri};
+use super::{address_family, certificates};
 use crate::ingest::connection::Connection;
 use crate::ingest::elements::{self, pass_if};
 use crate::ingest::liveness::Awaited;
@@ -106,6 +106,10 @@ impl RtspsrcSession {
         });
         let session = self.clone();
         source.connect("on-sdp", false, move |values| {
+            if session.protocols.contains("udp") {
+                let uri = session.state.lock().described_uri.clone();
+                address_family::match_to_camera(&values[1], &uri);
+            }
             match VideoDescription::read(values[1].get::<&gstreamer_sdp::SDPMessage>().ok()?) {
                 Ok(description) => session.state.lock().description = description,
                 Err(failure) => session.connection.fail(failure),
@@ -230,6 +234,9 @@ impl RtspsrcSession {
             (Some(host), Cause::Unauthorized, _) => Failure::login_elsewhere(host).into(),
             (_, Cause::UnsupportedCodec, Some("SETUP")) => SessionEnd::Misunderstood(Failure::of_status(461, "SETUP")),
             (_, _, Some("SETUP")) => SessionEnd::Misunderstood(failure),
+            (_, Cause::Other, Some("PLAY")) if self.protocols == UDP_FIRST && state.stream.is_none() => {
+                SessionEnd::Misunderstood(failure)
+            }
             _ => failure.into(),
         }))
     }
