@@ -1,13 +1,13 @@
-//! Telling files apart by their endings.
+//! Listing files, and telling them apart by their endings.
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 
 const PICTURE_ENDINGS: [&str; 5] = ["jpg", "jpeg", "png", "bmp", "webp"];
-const VIDEO_ENDINGS: [&str; 16] = [
-    "mp4", "m4v", "mov", "mkv", "webm", "avi", "ts", "mts", "flv", "mpg", "mpeg", "h264", "264", "h265", "hevc",
-    "mjpeg",
+const VIDEO_ENDINGS: [&str; 25] = [
+    "mp4", "m4v", "mov", "3gp", "mkv", "webm", "avi", "asf", "wmv", "dav", "ts", "mts", "m2ts", "flv", "mpg", "mpeg",
+    "ogv", "mxf", "h264", "264", "h265", "265", "hevc", "mjpeg", "mjpg",
 ];
 
 pub fn has_ending(path: &Path, endings: &[&str]) -> bool {
@@ -18,30 +18,43 @@ pub fn is_picture(path: &Path) -> bool {
     has_ending(path, &PICTURE_ENDINGS)
 }
 
-/// `path` itself, or the pictures and videos in that folder and below it, in name order.
-pub fn media_files(path: &Path) -> anyhow::Result<Vec<PathBuf>> {
-    fn collect(folder: &Path, files: &mut Vec<PathBuf>) -> std::io::Result<()> {
+pub fn has_video_ending(path: &Path) -> bool {
+    has_ending(path, &VIDEO_ENDINGS)
+}
+
+/// The files in a folder and below it, in name order.
+#[derive(Default)]
+pub struct FolderContents {
+    pub visible: Vec<PathBuf>,
+    /// Files and folders. They include macOS's `._x.jpg`, which is no picture.
+    pub hidden: Vec<PathBuf>,
+}
+
+impl FolderContents {
+    /// `None` if `path` is a file.
+    pub fn of(path: &Path) -> anyhow::Result<Option<Self>> {
+        let cannot_read = || format!("cannot read {}", path.display());
+        if !std::fs::metadata(path).with_context(cannot_read)?.is_dir() {
+            return Ok(None);
+        }
+        let mut contents = Self::default();
+        contents.add(path).with_context(cannot_read)?;
+        contents.visible.sort();
+        contents.hidden.sort();
+        Ok(Some(contents))
+    }
+
+    fn add(&mut self, folder: &Path) -> std::io::Result<()> {
         for entry in std::fs::read_dir(folder)? {
             let entry = entry?;
-            let path = entry.path();
-            // Hidden files include macOS's `._x.jpg`, which is no picture.
             if entry.file_name().to_string_lossy().starts_with('.') {
-                continue;
+                self.hidden.push(entry.path());
             } else if entry.file_type()?.is_dir() {
-                collect(&path, files)?;
-            } else if is_picture(&path) || has_ending(&path, &VIDEO_ENDINGS) {
-                files.push(path);
+                self.add(&entry.path())?;
+            } else {
+                self.visible.push(entry.path());
             }
         }
         Ok(())
     }
-    let cannot_read = || format!("cannot read {}", path.display());
-    if !std::fs::metadata(path).with_context(cannot_read)?.is_dir() {
-        return Ok(vec![path.to_owned()]);
-    }
-    let mut files = Vec::new();
-    collect(path, &mut files).with_context(cannot_read)?;
-    ensure!(!files.is_empty(), "{} holds no pictures or videos", path.display());
-    files.sort();
-    Ok(files)
 }

@@ -7,7 +7,7 @@ use image::RgbImage;
 
 use super::options::AcceptOptions;
 use super::report::{CheckResult, DetectorRow};
-use crate::files::{is_picture, media_files};
+use crate::files::{FolderContents, is_picture};
 use crate::infer::{self, Board, Request, Trial, Untried, one_line};
 use crate::model::Device;
 
@@ -20,7 +20,8 @@ const LONGEST_SIDE: u32 = 1280;
 pub fn read_pictures(paths: &[PathBuf]) -> Result<Vec<RgbImage>> {
     let mut files = Vec::new();
     for path in paths {
-        let found: Vec<_> = media_files(path)?.into_iter().filter(|file| is_picture(file)).collect();
+        let mut found = FolderContents::of(path)?.map_or_else(|| vec![path.clone()], |folder| folder.visible);
+        found.retain(|file| is_picture(file));
         ensure!(!found.is_empty(), "{} is no picture and holds none; give JPEG or PNG files", path.display());
         files.extend(found);
     }

@@ -1,6 +1,6 @@
 //! Plays a source. A broken connection is made anew, never repaired.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use super::connection::Connection;
 use super::decoder::{decode, log_only};
 use super::diagnose::why_unreachable;
+use super::folder::MediaFiles;
 use super::receive::{RtspDialect, receive};
 use super::reconnect::Retries;
 use super::sampler::Sampler;
@@ -17,7 +18,7 @@ use super::still::Still;
 use super::teardown::Teardowns;
 use super::watchdog::{TICK, Watchdog};
 use super::{Cause, Facts, Failure, Listener, PacketLog, Source, SourceSettings, Stop, elements};
-use crate::files::{is_picture, media_files};
+use crate::files::is_picture;
 use crate::resources::check_room_for_threads;
 use crate::threads::{AwaitedThread, contained};
 
@@ -35,6 +36,8 @@ pub struct Player {
     facts: Facts,
     /// Keeps a looped file from warning on every lap.
     warned_short: bool,
+    /// The files of a looped folder that have been named as passed over.
+    passed_over: Vec<PathBuf>,
     first_picture_within: Duration,
     log: Arc<PacketLog>,
     decodes: bool,
@@ -51,6 +54,7 @@ impl Player {
             dialect: RtspDialect::default(),
             facts: Facts::default(),
             warned_short: false,
+            passed_over: Vec::new(),
             first_picture_within: Duration::MAX,
             log: Arc::default(),
             decodes: true,
@@ -106,7 +110,12 @@ impl Player {
 
     fn play_files(&mut self, path: &Path, stop: &Stop) -> Result<(), Failure> {
         let mut first_failure = None;
-        for file in media_files(path)?.into_iter().take_while(|_| !stop.is_raised()) {
+        let files = MediaFiles::at(path)?;
+        if files.passed_over != self.passed_over {
+            files.name_those_passed_over();
+            self.passed_over = files.passed_over;
+        }
+        for file in files.readable.into_iter().take_while(|_| !stop.is_raised()) {
             let outcome = match std::fs::metadata(&file) {
                 Ok(metadata) if metadata.is_file() && metadata.len() == 0 => {
                     Err(Failure::new(Cause::Other, "it is empty"))

@@ -225,6 +225,23 @@ fn a_folder_plays_in_name_order_whatever_the_names_and_past_a_bad_file() {
 }
 
 #[test]
+fn a_folder_s_videos_are_read_whatever_their_endings_and_its_other_files_are_named() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = |name: &str| folder.path().join(name);
+    let videos = [("a.dav", "h264"), ("b.asf", "asf"), ("c.rec", "mpegts"), ("d", "matroska"), ("e.bin", "h264")];
+    for (name, format) in videos {
+        ffmpeg(&asset("vtest.mp4"), &format!("-frames:v 4 -s 64x48 {X264} -bf 0 -f {format}"), &path(name));
+    }
+    ffmpeg(&path("d"), "-f lavfi -i sine=d=1 -map 1:a", &path("sound.wav"));
+    let others = ["notes.txt", ".hidden.mp4", "index.dat"];
+    others.iter().for_each(|name| std::fs::write(path(name), "no video").unwrap());
+    assert_eq!(frames_of(folder.path(), 10.0).len(), 4 * videos.len());
+    let finished = finish(&["analyze", "--decode-only", "--fps", "10", folder.path().to_str().unwrap()]);
+    assert_eq!(finished.messages().len(), 4 * videos.len());
+    assert!(others.iter().chain(&["sound.wav"]).all(|name| finished.stderr.contains(name)), "{}", finished.stderr);
+}
+
+#[test]
 fn a_looped_file_counts_on_evenly() {
     let folder = tempfile::tempdir().unwrap();
     let clip = encode(folder.path(), "loop.avi", "N/25", "-r 25 -c:v mjpeg");

@@ -185,7 +185,7 @@ fn list_files(args: &AnalyzeArgs) -> anyhow::Result<Vec<PathBuf>> {
     if args.paths.iter().any(|path| path.to_string_lossy().contains("://")) {
         bail!(ConfigError::usage("PATH", "analyze reads files; use `watchpost run URL` for a camera"));
     }
-    Ok(args.paths.iter().map(|path| crate::files::media_files(path)).collect::<Result<Vec<_>, _>>()?.concat())
+    Ok(args.paths.iter().map(|path| crate::ingest::media_files(path)).collect::<Result<Vec<_>, _>>()?.concat())
 }
 
 /// An interrupted analysis still ends its tracks and closes its files.
