@@ -7,8 +7,8 @@ use gstreamer as gst;
 use parking_lot::Mutex;
 
 use super::liveness::Liveness;
-use super::packet::{Loss, Packet, ParameterSets, Queue};
-use super::{Facts, Failure, Listener, SourceSettings, Stop};
+use super::packet::{FrameNumbers, Loss, Packet, ParameterSets, Queue};
+use super::{Codec, Facts, Failure, Listener, PacketLog, SourceSettings, Stop};
 use crate::types::Turn;
 
 /// What the receiver has found out about the way that packets come.
@@ -36,14 +36,16 @@ pub(super) struct Connection {
     pub settings: SourceSettings,
     pub packets: Queue,
     pub closed: Stop,
+    log: Arc<PacketLog>,
     /// Taken at the end, so that threads that are still stopping are no longer heard.
     listener: Mutex<Option<Arc<dyn Listener>>>,
     parameter_sets: Mutex<ParameterSets>,
+    frame_numbers: Mutex<FrameNumbers>,
     state: Mutex<State>,
 }
 
 impl Connection {
-    pub fn new(settings: SourceSettings, listener: Arc<dyn Listener>) -> Arc<Self> {
+    pub fn new(settings: SourceSettings, listener: Arc<dyn Listener>, log: Arc<PacketLog>) -> Arc<Self> {
         let state = State {
             facts: Facts::default(),
             liveness: Liveness::new(Instant::now()),
@@ -58,7 +60,9 @@ impl Connection {
             settings,
             packets: Queue::default(),
             closed: Stop::default(),
+            log,
             parameter_sets: Mutex::default(),
+            frame_numbers: Mutex::default(),
             listener,
             state: state.into(),
         })
@@ -74,6 +78,11 @@ impl Connection {
     /// Does nothing once the connection is closed.
     pub fn tell<T>(&self, call: impl FnOnce(&dyn Listener) -> T) -> Option<T> {
         self.listener.lock().as_deref().map(call)
+    }
+
+    /// For the thread that receives, which must not wait for a decoder that is stuck in the listener.
+    pub fn tell_if_free<T>(&self, call: impl FnOnce(&dyn Listener) -> T) -> Option<T> {
+        self.listener.try_lock()?.as_deref().map(call)
     }
 
     /// The first failure is the cause; later ones follow from it.
@@ -101,8 +110,8 @@ impl Connection {
         change(&mut self.state.lock().supply);
     }
 
-    pub fn set_duration(&self, duration: Option<gst::ClockTime>) {
-        self.state.lock().facts.duration_seconds = duration.map(gst::ClockTime::seconds_f64);
+    pub fn set_duration(&self, duration: gst::ClockTime) {
+        self.state.lock().facts.duration_seconds = Some(duration.seconds_f64());
     }
 
     /// How many seconds of video the timestamps so far cover.
@@ -123,12 +132,39 @@ impl Connection {
             self.packets.wait_for_room();
         }
         match Packet::read(sample, Instant::now(), loss, &mut self.parameter_sets.lock()) {
-            Ok(Some(packet)) => {
+            Ok(Some(mut packet)) => {
+                if self.follows_missing_frames(&packet) {
+                    packet.loss = packet.loss.max(Loss::Before);
+                }
                 self.state.lock().count(&packet);
+                if !is_stored {
+                    self.add_to_log(&packet, packet.arrival);
+                }
                 self.packets.push(packet, is_stored);
             }
             Ok(None) => {}
             Err(error) => self.fail(error.into()),
+        }
+    }
+
+    fn follows_missing_frames(&self, packet: &Packet) -> bool {
+        let buffer = packet.sample.buffer().filter(|_| packet.codec == Some(Codec::H264));
+        let unit = buffer.and_then(|buffer| buffer.map_readable().ok());
+        let follows_gap = unit.is_some_and(|unit| self.frame_numbers.lock().follows_gap(&unit));
+        // A stream that has had no keyframe lacks that, and is not damaged.
+        follows_gap && self.state.lock().facts.keyframes > 0
+    }
+
+    /// A stored source is read ahead of its time, so its packets are logged only when they are played.
+    pub fn played(&self, packet: &Packet) {
+        if self.supply().stored {
+            self.add_to_log(packet, Instant::now());
+        }
+    }
+
+    fn add_to_log(&self, packet: &Packet, at: Instant) {
+        if !self.closed.is_raised() {
+            self.log.push(Packet { time: packet.time.filter(|_| !self.supply().untimed), ..packet.clone() }, at);
         }
     }
 

@@ -8,12 +8,13 @@ use gstreamer_video::{
 };
 
 use super::size_limit::check_size;
-use crate::types::{Chroma, Colour, Matrix, Picture, Pixels, Plane, Size};
+use crate::types::{Chroma, Colour, Matrix, Picture, Pixels, Plane, Size, View};
 
 pub(super) struct Mapped {
     frame: VideoFrame<Readable>,
     /// The chroma of a greyscale frame; empty otherwise.
     neutral: Vec<u8>,
+    pub is_smeared: bool,
 }
 
 impl Mapped {
@@ -24,7 +25,8 @@ impl Mapped {
         let buffer = sample.buffer_owned().context("a frame has no data")?;
         let frame = VideoFrame::from_buffer_readable(buffer, &info).ok().context("a frame cannot be mapped")?;
         let chroma_samples = info.width().div_ceil(2) * info.height().div_ceil(2);
-        Ok(Self { frame, neutral: if info.is_gray() { vec![128; chroma_samples as usize] } else { Vec::new() } })
+        let neutral = if info.is_gray() { vec![128; chroma_samples as usize] } else { Vec::new() };
+        Ok(Self { frame, neutral, is_smeared: false })
     }
 
     /// A pixel's width over its height, as the stream declares it.
@@ -42,6 +44,10 @@ impl Mapped {
 }
 
 impl Pixels for Mapped {
+    fn view(&self) -> View<'_> {
+        View { is_smeared: self.is_smeared, ..self.picture().into() }
+    }
+
     fn picture(&self) -> Picture<'_> {
         let colorimetry = self.frame.info().colorimetry();
         let matrix = match colorimetry.matrix() {

@@ -158,7 +158,7 @@ impl Player {
         check_room_for_threads(CONNECTION_THREADS).map_err(anyhow::Error::from)?;
         elements::init()?;
         self.sampler.lock().reconnected();
-        let connection = Connection::new(self.settings.clone(), self.listener.clone());
+        let connection = Connection::new(self.settings.clone(), self.listener.clone(), self.log.clone());
         let outcome = self.receive_and_decode(source, &connection, stop);
         self.facts = connection.facts();
         let Err(failure) = outcome else {
@@ -190,13 +190,12 @@ impl Player {
         connection: &Arc<Connection>,
         stop: &Stop,
     ) -> Result<(), Failure> {
-        let (shared, sampler) = (connection.clone(), self.sampler.clone());
-        let (log, decodes) = (self.log.clone(), self.decodes);
+        let (shared, sampler, decodes) = (connection.clone(), self.sampler.clone(), self.decodes);
         let decoder = AwaitedThread::start("decoder", move || {
             if !decodes {
-                return log_only(&shared, &log);
+                return log_only(&shared);
             }
-            contained(|| Ok(decode(&shared, &sampler, &log)?)).unwrap_or_else(|error| shared.fail(error.into()));
+            contained(|| Ok(decode(&shared, &sampler)?)).unwrap_or_else(|error| shared.fail(error.into()));
         })?;
         let watchdog = Watchdog::new(connection, stop, &self.teardowns, self.first_picture_within);
         // The decoder's thread must be released whatever happens.

@@ -13,6 +13,8 @@ const ROUNDING: f64 = 20e-6;
 const JUMP: f64 = 2.0;
 /// With more waiting for the decoder than this, frames are shed up to a keyframe.
 const LONGEST_BACKLOG: Duration = Duration::from_secs(2);
+/// For so many seconds after a loss, the next keyframe is not relied on to come whole.
+const LOSSY_FOR: f64 = 300.0;
 
 /// A frame on its way into the decoder. Times are seconds.
 #[derive(Clone, Copy, Debug)]
@@ -20,8 +22,10 @@ pub(super) struct Coded {
     pub pts: Option<f64>,
     pub entry: EntryPoint,
     pub disposable: bool,
-    /// Decoding it would give a whole picture.
+    /// Decoding it would give a picture that can be analysed.
     pub usable: bool,
+    /// Data was lost within it or just before it.
+    pub is_lossy: bool,
     pub waited: Duration,
 }
 
@@ -75,6 +79,7 @@ struct ConnectionTimes {
     reorders: bool,
     last_keyframe: Option<f64>,
     longest_keyframe_gap: Option<f64>,
+    last_loss: Option<f64>,
     awaiting_keyframe: bool,
     shedding: bool,
 }
@@ -136,6 +141,9 @@ impl Sampler {
         if frame.entry != EntryPoint::None {
             (connection.awaiting_keyframe, connection.shedding) = (false, false);
         }
+        if frame.is_lossy {
+            connection.last_loss = Some(pts);
+        }
         connection.shedding |= frame.waited > LONGEST_BACKLOG;
         let verdict = self.connection.offset.map_or(unjudged, |offset| self.judge(frame, pts, offset));
         let connection = &mut self.connection;
@@ -158,6 +166,8 @@ impl Sampler {
     fn judge(&mut self, frame: Coded, pts: f64, offset: f64) -> DecodeChoice {
         let slot = self.slot(pts + offset);
         if self.connection.shedding || !(frame.usable || self.connection.awaiting_keyframe) {
+            // After a damaged frame, the next may still be in time for this sample.
+            let slot = slot - i64::from(!self.connection.shedding);
             let missed = self.sampled_slot < Some(slot) && pts + offset - self.time < 600.0;
             self.sampled_slot = if missed { Some(slot) } else { self.sampled_slot };
             return if missed { DecodeChoice::Shed } else { DecodeChoice::Skip };
@@ -176,8 +186,9 @@ impl Sampler {
         };
         let next_sample = (slot + 1) as f64 / self.fps;
         let keyframes_suffice = gap <= 1.0 / self.fps + ROUNDING || keyframe + gap + offset <= next_sample + ROUNDING;
+        let is_lossy = self.connection.last_loss.is_some_and(|loss| (pts - loss).abs() < LOSSY_FOR);
         self.connection.awaiting_keyframe =
-            self.live && !self.connection.reorders && keyframes_suffice && pts < keyframe + gap;
+            self.live && !is_lossy && !self.connection.reorders && keyframes_suffice && pts < keyframe + gap;
         if self.connection.awaiting_keyframe { DecodeChoice::Skip } else { DecodeChoice::Decode }
     }
 
@@ -263,7 +274,7 @@ mod tests {
 
     fn coded(pts: f64, is_keyframe: bool) -> Coded {
         let entry = if is_keyframe { EntryPoint::Keyframe } else { EntryPoint::None };
-        Coded { pts: Some(pts), entry, disposable: false, usable: true, waited: Duration::ZERO }
+        Coded { pts: Some(pts), entry, disposable: false, usable: true, is_lossy: false, waited: Duration::ZERO }
     }
 
     /// Feeds (timestamp, arrival) pairs through both stages, with a keyframe every `gop` frames.

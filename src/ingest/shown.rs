@@ -64,7 +64,7 @@ struct Shown<P> {
 
 impl<P: Pixels> Pixels for Shown<P> {
     fn view(&self) -> View<'_> {
-        View { size: self.size, stored: self.stored.picture(), turn: self.turn }
+        View { size: self.size, turn: self.turn, ..self.stored.view() }
     }
 
     fn picture(&self) -> Picture<'_> {

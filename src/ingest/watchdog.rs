@@ -75,11 +75,13 @@ impl<'a> Watchdog<'a> {
             let overdue = || liveness.obstacle_after(first_picture_within, now);
             (liveness.failure(timeout, now).or_else(overdue), liveness.obstacle(now))
         });
-        let told = self.told_blind.replace(obstacle.is_some());
         match (failure, obstacle) {
             (Some(failure), _) => connection.fail(failure),
-            (None, Some(obstacle)) if !told => drop(connection.tell(|listener| listener.blind(&obstacle.message))),
-            _ => {}
+            (None, Some(_)) if self.told_blind.get() => {}
+            (None, Some(obstacle)) => {
+                self.told_blind.set(connection.tell_if_free(|listener| listener.blind(&obstacle.message)).is_some());
+            }
+            (None, None) => self.told_blind.set(false),
         }
     }
 

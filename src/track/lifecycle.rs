@@ -13,6 +13,8 @@ const HIDDEN_FOR: f32 = 0.7;
 const LEAVING: f32 = 0.7;
 /// A stationary object may be hidden this many times longer than a moving one.
 const STATIONARY_PATIENCE: f32 = 10.0;
+/// In extents of the object.
+const TRAVELLED: f32 = 0.75;
 
 impl Track {
     /// Called for every frame, examined or not, after any `found` or `not_found`.
@@ -33,6 +35,12 @@ impl Track {
     /// After a leap, a third box must show that the first two were of one object.
     pub(super) fn deserves_confirming(&self) -> bool {
         self.id.is_none() && self.evidence.confirms() && self.sightings >= 2 && !self.leapt && self.missing.is_none()
+    }
+
+    /// Whether it has gone further than a trace of lost video creeps.
+    pub(super) fn has_travelled(&self) -> bool {
+        self.bbox.centre().distance(self.first_box.centre())
+            > TRAVELLED * self.bbox.extent().max(self.first_box.extent())
     }
 
     /// Becomes the track that lost its object.

@@ -139,7 +139,7 @@ impl Tracker {
             track.age(settings, now);
         }
         self.rejoin();
-        let changes = self.confirm_and_end(settings, next_id);
+        let changes = self.confirm_and_end(picture.is_smeared, settings, next_id);
         self.begin_tracks(&seen, colours, &pairings, moment);
         changes
     }
@@ -167,13 +167,20 @@ impl Tracker {
         self.view_moved.is_some_and(|moved| self.time.secs_since(moved) < VIEW_SETTLING)
     }
 
-    fn confirm_and_end(&mut self, settings: &TrackerSettings, mut next_id: impl FnMut() -> u64) -> Vec<Change> {
+    fn confirm_and_end(
+        &mut self,
+        is_smeared: bool,
+        settings: &TrackerSettings,
+        mut next_id: impl FnMut() -> u64,
+    ) -> Vec<Change> {
         let (view_is_moving, picture, now) = (self.view_is_moving(), self.picture, self.time);
         let mut changes = Vec::new();
         self.tracks.retain_mut(|track| {
             // It takes a while to tell an object that the camera has turned towards from one that arrives slowly.
             let is_unclear = track.is_carried() && view_is_moving && !track.initial && !track.is_stationary();
-            let first = track.deserves_confirming() && !is_unclear;
+            // Lost video leaves traces of what moved. They stay in place, and the next whole picture is without them.
+            let may_be_trace = is_smeared && !track.has_travelled();
+            let first = track.deserves_confirming() && !is_unclear && !may_be_trace;
             if first {
                 track.id = Some(next_id());
                 track.initial |= track.is_carried() && !track.rest.has_moved;
@@ -270,4 +277,41 @@ fn is_twin(seen: &Observation, track: &Track) -> bool {
     let is_part = seen.bbox.share_inside(track.bbox()) > 0.7;
     let least_overlap = if seen.confident { TWIN } else { WEAK_TWIN };
     track.bbox().iou(seen.bbox) > least_overlap || (is_part && (seen.cut || !seen.confident))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::types::{Chroma, Colour, Figure, Matrix, Picture, Plane};
+
+    /// The frame in which an object starts that moves by `step` pixels in each. Only the first ten are smeared.
+    fn start(step: f32) -> Option<u16> {
+        let (size, plane) = (Size::new(320, 240), Plane { data: &[128; 320 * 240], stride: 320 });
+        let colour = Colour { matrix: Matrix::Bt601, full_range: false };
+        let picture = Picture { size, luma: plane, chroma: Chroma::Interleaved(plane), colour, rgb: None };
+        let settings = TrackerSettings { lost_after: Duration::from_secs(2), stationary_after: Duration::from_secs(9) };
+        let mut tracker = Tracker::default();
+        (0..20).find(|frame| {
+            let bbox = BBox::from_centre(60.0 + step * f32::from(*frame), 120.0, 20.0, 50.0);
+            let figure = Figure::default();
+            let seen = Observation {
+                label: "person".into(),
+                score: 0.9,
+                bbox,
+                confident: true,
+                cut: false,
+                scale: 1.0,
+                figure,
+            };
+            let (view, now) = (View { is_smeared: *frame < 10, ..picture.into() }, f64::from(*frame) / 5.0);
+            !tracker.update(&view, StreamTime::from_secs(now), &[seen], |_, _| true, &settings, || 1).is_empty()
+        })
+    }
+
+    #[test]
+    fn in_smeared_pictures_only_what_travels_is_an_object() {
+        assert_eq!([start(0.0), start(7.0)], [Some(10), Some(4)]);
+    }
 }

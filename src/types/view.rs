@@ -59,11 +59,13 @@ pub struct View<'a> {
     pub size: Size,
     pub stored: Picture<'a>,
     pub turn: Turn,
+    /// It builds on a frame that was lost, so what has moved since may have left traces.
+    pub is_smeared: bool,
 }
 
 impl<'a> From<Picture<'a>> for View<'a> {
     fn from(stored: Picture<'a>) -> Self {
-        Self { size: stored.size, stored, turn: Turn::default() }
+        Self { size: stored.size, stored, turn: Turn::default(), is_smeared: false }
     }
 }
 
@@ -123,7 +125,7 @@ mod tests {
     fn view(turn: Turn, stretched: Size) -> View<'static> {
         let (luma, colour) = (Plane { data: STORED, stride: 3 }, Colour { matrix: Matrix::Bt601, full_range: true });
         let stored = Picture { size: Size::new(3, 2), luma, chroma: Chroma::Interleaved(luma), colour, rgb: None };
-        View { size: turn.size(stretched), stored, turn }
+        View { size: turn.size(stretched), stored, turn, is_smeared: false }
     }
 
     fn read(view: &View) -> Vec<u8> {

@@ -5,14 +5,16 @@ mod handshakes;
 mod http;
 mod ipv6;
 mod limits;
+mod losses;
 mod numbering;
 mod parsing;
 mod protocols;
 mod secret_paths;
+mod stalls;
 mod turned;
 mod whole_pictures;
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::path::PathBuf;
 
 use tempfile::TempDir;
@@ -44,7 +46,8 @@ fn proxy_for(client: Client, camera: &RtspCamera) -> Proxy {
 struct Footage {
     path: PathBuf,
     codec: &'static str,
-    pictures: HashSet<String>,
+    /// The [`Seen::cells`] of each, by its [`Seen::luma`].
+    pictures: HashMap<String, [u8; 16]>,
     _folder: TempDir,
 }
 
@@ -61,7 +64,11 @@ impl Footage {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("footage.mp4");
         ffmpeg(&asset("vtest.mp4"), &format!("-frames:v 600 -s 192x144 {encoder}"), &path);
-        let pictures = play(settings(path.to_str().unwrap()), 100.0).0.into_iter().map(|frame| frame.luma).collect();
+        let pictures = play(settings(path.to_str().unwrap()), 100.0)
+            .0
+            .into_iter()
+            .map(|frame| (frame.luma, frame.cells))
+            .collect();
         Self { path, codec, pictures, _folder: folder }
     }
 
@@ -75,7 +82,17 @@ impl Footage {
     #[track_caller]
     fn assert_whole(&self, frames: &[Seen], what: &str) {
         let spoilt: Vec<_> =
-            frames.iter().filter(|frame| !self.pictures.contains(&frame.luma)).map(|frame| frame.index).collect();
+            frames.iter().filter(|frame| !self.pictures.contains_key(&frame.luma)).map(|frame| frame.index).collect();
         assert!(spoilt.is_empty(), "{what}: frames {spoilt:?} are not pictures of the footage");
+    }
+
+    /// Concealed pictures differ a little from the camera's. Grey ones differ by 50 or more.
+    #[track_caller]
+    fn assert_close(&self, frames: &[Seen], what: &str) {
+        for frame in frames {
+            let difference = |cells: &[u8; 16]| cells.iter().zip(frame.cells).map(|(a, b)| a.abs_diff(b)).max();
+            let least = self.pictures.values().filter_map(difference).min().unwrap();
+            assert!(least <= 25, "{what}: frame {} is {least} from any picture of the footage", frame.index);
+        }
     }
 }

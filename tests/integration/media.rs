@@ -115,8 +115,13 @@ fn a_clip_cut_between_keyframes_and_one_with_sound_start_where_players_start() {
     let whole = encode(folder.path(), "whole.mp4", "N/25", &format!("-r 25 {X264}"));
     let (cut, sound) = (folder.path().join("cut.mp4"), folder.path().join("sound.mp4"));
     output_of("ffmpeg", "-v error -nostdin -ss 0.12 -i", &whole, &format!("-c copy {}", cut.display()));
+    // Its last keyframe's own time is past the length that the movie declares.
+    let late = folder.path().join("late.mp4");
+    output_of("ffmpeg", "-v error -nostdin -ss 0.8 -i", &whole, &format!("-c copy {}", late.display()));
+    let printed = finish(&["analyze", "--decode-only", "--fps", "25", late.to_str().unwrap()]).messages();
+    assert_eq!(printed.len(), 60);
     ffmpeg(&whole, "-f lavfi -i sine=d=5 -map 1:a -map 0:v -c:v copy", &sound);
-    for path in [cut, sound] {
+    for path in [cut, late, sound] {
         assert_sampled_as_ffmpeg_would(&path, true);
     }
 }

@@ -20,6 +20,8 @@ pub(super) struct Chain {
     interrupted: bool,
     /// The name of the decode profile.
     pub decoder: String,
+    /// FFmpeg's decoders are known to conceal what is missing from H.264.
+    pub is_ffmpeg: bool,
 }
 
 impl Chain {
@@ -29,6 +31,7 @@ impl Chain {
             None => None,
         };
         let name = profile.as_ref().map_or("software", |(profile, _)| &profile.name).to_owned();
+        let is_ffmpeg = profile.as_ref().is_some_and(|(profile, codec)| profile.decode[codec].contains("avdec_"));
         let is_raw = media_type == "video/x-raw";
         let convert = profile.as_ref().and_then(|(profile, _)| profile.convert.as_deref());
         // A V4L2 element that is offered a pool stops copying when its own few buffers run low.
@@ -57,7 +60,7 @@ impl Chain {
         let inlet = Inlet::new(&pad_of(&decoder, "sink")?)?;
         // A failure to start is explained on the bus.
         let _ = pipeline.set_state(gst::State::Playing);
-        Ok(Self { pipeline, bus, inlet, interrupted: false, decoder: name })
+        Ok(Self { pipeline, bus, inlet, interrupted: false, decoder: name, is_ffmpeg })
     }
 
     /// `sample` gives the format of `buffer`.

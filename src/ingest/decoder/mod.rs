@@ -3,6 +3,7 @@
 mod catch_up;
 mod chain;
 mod feeder;
+mod h265;
 mod integrity;
 mod output;
 mod pacer;

@@ -14,25 +14,28 @@ use crate::ingest::sampler::{Sampler, Stamp};
 use crate::ingest::shown::{Declared, as_shown};
 use crate::types::{Pixels, Size, StreamTime};
 
-/// Why a frame is decoded although sampling is not to see it.
+/// What sets a frame apart from those that are simply sampled.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Aside {
-    /// Later frames need it.
+pub(super) enum FrameMark {
+    /// It is decoded only because later frames need it.
     Hidden,
     /// It is a keyframe that may end a camera's sleep.
     Preview,
+    /// It is sampled, although it builds on a frame that was lost.
+    Smeared,
 }
 
-impl Aside {
+impl FrameMark {
     fn name(self) -> &'static gst::Caps {
-        static NAMES: LazyLock<[gst::Caps; 2]> = LazyLock::new(|| {
-            ["timestamp/x-watchpost-hidden", "timestamp/x-watchpost-preview"].map(gst::Caps::new_empty_simple)
+        static NAMES: LazyLock<[gst::Caps; 3]> = LazyLock::new(|| {
+            ["timestamp/x-watchpost-hidden", "timestamp/x-watchpost-preview", "timestamp/x-watchpost-smeared"]
+                .map(gst::Caps::new_empty_simple)
         });
         &NAMES[self as usize]
     }
 
     /// Decoders carry this kind of metadata over from a packet to its frame, whatever the timestamps.
-    pub fn mark(self, packet: &mut gst::BufferRef) {
+    pub fn put_on(self, packet: &mut gst::BufferRef) {
         gst::ReferenceTimestampMeta::add(packet, self.name(), gst::ClockTime::ZERO, None);
     }
 
@@ -46,6 +49,7 @@ struct Passing {
     pts: Option<gst::ClockTime>,
     /// A preview has none.
     sampled: Option<Stamped>,
+    is_smeared: bool,
 }
 
 struct Stamped {
@@ -92,7 +96,7 @@ impl DecoderOutput {
 
     /// Whether this decoded frame is to go on to the sink.
     pub fn wants(&self, frame: &gst::BufferRef) -> bool {
-        if Aside::Hidden.is_on(frame) || self.connection.closed.is_raised() {
+        if FrameMark::Hidden.is_on(frame) || self.connection.closed.is_raised() {
             return false;
         }
         if frame.flags().contains(gst::BufferFlags::CORRUPTED) {
@@ -101,10 +105,11 @@ impl DecoderOutput {
         }
         let pts = frame.pts().map(gst::ClockTime::seconds_f64);
         self.connection.decoded(pts);
-        let is_preview = Aside::Preview.is_on(frame);
+        let is_preview = FrameMark::Preview.is_on(frame);
         let sampled = if is_preview { None } else { self.sample(pts) };
+        let is_smeared = FrameMark::Smeared.is_on(frame);
         let is_wanted = is_preview || sampled.is_some();
-        self.state.lock().passing.extend(is_wanted.then(|| Passing { pts: frame.pts(), sampled }));
+        self.state.lock().passing.extend(is_wanted.then(|| Passing { pts: frame.pts(), sampled, is_smeared }));
         is_wanted
     }
 
@@ -134,7 +139,8 @@ impl DecoderOutput {
     /// Takes a frame from the sink.
     pub fn deliver(&self, sample: &gst::Sample) {
         let Some(passing) = self.find(sample.buffer().and_then(|frame| frame.pts())) else { return };
-        let pixels = Mapped::new(sample).and_then(|stored| {
+        let pixels = Mapped::new(sample).and_then(|mut stored| {
+            stored.is_smeared = passing.is_smeared;
             let declared = Declared { turn: self.connection.supply().turn, pixel_shape: Some(stored.pixel_shape()) };
             as_shown(stored, declared, &self.connection.settings)
         });

@@ -10,23 +10,23 @@ use super::feeder::Feeder;
 use super::output::DecoderOutput;
 use super::pacer::Pacer;
 use super::sleeper::Sleeper;
+use crate::ingest::Failure;
 use crate::ingest::connection::Connection;
-use crate::ingest::packet::{Packet, Taken};
+use crate::ingest::packet::Taken;
 use crate::ingest::sampler::Sampler;
-use crate::ingest::{Failure, PacketLog};
 use crate::types::StreamTime;
 
 /// A sleeping camera that falls silent for this long wakes, since its last frames may show why.
 const SILENCE: Duration = Duration::from_millis(2500);
 
 /// Runs until the connection's packets end or it is closed.
-pub fn decode(connection: &Arc<Connection>, sampler: &Arc<Mutex<Sampler>>, log: &PacketLog) -> Result<(), Failure> {
+pub fn decode(connection: &Arc<Connection>, sampler: &Arc<Mutex<Sampler>>) -> Result<(), Failure> {
     let output = DecoderOutput::new(connection.clone(), sampler.clone());
     let mut current: Option<Sleeper> = None;
     loop {
         match (connection.packets.take(SILENCE), &mut current) {
             (Taken::Packet { packet, overrun }, _) => {
-                add_to_log(&packet, connection, log);
+                connection.played(&packet);
                 let format =
                     packet.sample.caps().and_then(|caps| caps.structure(0)).context("a packet has no format")?;
                 let sleeper = match current.take().filter(|sleeper| sleeper.feeder.media_type == format.name().as_str())
@@ -46,7 +46,7 @@ pub fn decode(connection: &Arc<Connection>, sampler: &Arc<Mutex<Sampler>>, log: 
 }
 
 /// As [`decode`], for a stream that is only logged.
-pub fn log_only(connection: &Connection, log: &PacketLog) {
+pub fn log_only(connection: &Connection) {
     let mut pacer = Pacer::new(1.0);
     loop {
         let packet = match connection.packets.take(SILENCE) {
@@ -59,12 +59,6 @@ pub fn log_only(connection: &Connection, log: &PacketLog) {
         }
         connection.chose(packet.codec.map_or("other".into(), |codec| codec.to_string()), String::new());
         connection.decoded(packet.time);
-        add_to_log(&packet, connection, log);
+        connection.played(&packet);
     }
-}
-
-fn add_to_log(packet: &Packet, connection: &Connection, log: &PacketLog) {
-    let supply = connection.supply();
-    let at = if supply.stored { Instant::now() } else { packet.arrival };
-    log.push(Packet { time: packet.time.filter(|_| !supply.untimed), ..packet.clone() }, at);
 }

@@ -28,7 +28,7 @@ pub struct References {
 const RECOVERY_POINT: usize = 6;
 
 /// Each runs on to the end of the access unit, since only its first bytes are read.
-fn nal_units(unit: &[u8]) -> impl Iterator<Item = &[u8]> {
+pub fn nal_units(unit: &[u8]) -> impl Iterator<Item = &[u8]> {
     memmem::find_iter(unit, &[0, 0, 1]).map(|start| &unit[start + 3..]).filter(|nal| nal.len() >= 3)
 }
 
@@ -99,7 +99,7 @@ fn recovery_point(messages: &[u8]) -> Option<Bits<'_>> {
 }
 
 /// Reads the contents of a NAL unit, less the bytes that were put in to prevent start codes.
-struct Bits<'a> {
+pub struct Bits<'a> {
     bytes: std::slice::Iter<'a, u8>,
     zeros_in_a_row: u32,
     current: u8,
@@ -107,7 +107,7 @@ struct Bits<'a> {
 }
 
 impl<'a> Bits<'a> {
-    fn new(bytes: &'a [u8]) -> Self {
+    pub fn new(bytes: &'a [u8]) -> Self {
         Self { bytes: bytes.iter(), zeros_in_a_row: 0, current: 0, unread: 0 }
     }
 
@@ -142,8 +142,21 @@ impl<'a> Bits<'a> {
         Some(u32::from(self.current >> self.unread & 1))
     }
 
+    pub fn flag(&mut self) -> Option<bool> {
+        self.bit().map(|bit| bit == 1)
+    }
+
+    /// A number of at most 32 bits.
+    pub fn fixed(&mut self, length: u32) -> Option<u32> {
+        (0..length).try_fold(0, |value, _| Some(value << 1 | self.bit()?))
+    }
+
+    pub fn skip(&mut self, length: u32) -> Option<()> {
+        (0..length).try_for_each(|_| self.bit().map(drop))
+    }
+
     /// An Exp-Golomb number.
-    fn unsigned(&mut self) -> Option<u32> {
+    pub fn unsigned(&mut self) -> Option<u32> {
         let length = (0..31).find(|_| self.bit() != Some(0))?;
         (0..length).try_fold(1, |value, _| Some(value << 1 | self.bit()?)).map(|value| value - 1)
     }

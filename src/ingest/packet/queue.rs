@@ -44,6 +44,8 @@ impl Queue {
         let mut state = self.state.lock();
         if !state.ended && !state.closed {
             state.ring.push(packet, is_stored);
+            // Waking the decoder under the lock would pass the lock to it, and a stalled decoder would never give it back.
+            drop(state);
             self.filled.notify_one();
         }
     }

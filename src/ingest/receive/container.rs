@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use anyhow::Context;
 use gstreamer::{self as gst, glib, prelude::*};
 
+use super::mp4_length;
 use crate::ingest::connection::Connection;
 use crate::ingest::elements::{self, fragment, pad_of, pass_if};
 use crate::ingest::packet::Loss;
@@ -24,7 +25,9 @@ impl<'a> Container<'a> {
         let (pipeline, parser, connection) = (gst::Pipeline::new(), parser()?, watchdog.connection.clone());
         pipeline.add_many([source, &parser])?;
         source.link(&parser)?;
-        if !connection.supply().stored {
+        if connection.supply().stored {
+            mp4_length::withhold(&pad_of(source, "src")?, connection.clone());
+        } else {
             count_data(&pad_of(source, "src")?, connection.clone());
         }
         let chosen = AtomicBool::new(false);
@@ -48,8 +51,11 @@ impl<'a> Container<'a> {
         let connection = self.watchdog.connection;
         while !self.watchdog.is_over() {
             let has_ended = self.has_ended(gst::ClockTime::try_from(TICK).unwrap_or_default())?;
-            if !connection.settings.source.is_live() && (has_ended || connection.facts().duration_seconds.is_none()) {
-                connection.set_duration(self.pipeline.query_duration());
+            if !connection.settings.source.is_live()
+                && (has_ended || connection.facts().duration_seconds.is_none())
+                && let Some(duration) = self.pipeline.query_duration()
+            {
+                connection.set_duration(duration);
             }
             if has_ended {
                 break;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::http::{Splitter, recognise};
 use super::rtp::{RtpStream, VideoDescription};
 use crate::ingest::connection::Connection;
-use crate::ingest::packet::{ParameterSets, bitstream, jpeg};
+use crate::ingest::packet::{FrameNumbers, ParameterSets, bitstream, jpeg};
 use crate::ingest::size_limit::check_video_size;
 use crate::ingest::{Codec, Facts, Listener, SourceSettings, elements};
 use crate::types::Frame;
@@ -24,6 +24,7 @@ impl Listener for Deaf {
 pub fn read_as_everything(bytes: &[u8], settings: &SourceSettings) {
     let _ = (bitstream::h264_role(bytes), bitstream::h265_role(bytes), recognise("", bytes, false));
 
+    FrameNumbers::default().follows_gap(bytes);
     ParameterSets::default().remember(Codec::H264, bytes);
 
     let (mut splitter, mut pictures) = (Splitter::default(), Vec::new());
@@ -41,8 +42,11 @@ pub fn read_as_everything(bytes: &[u8], settings: &SourceSettings) {
     }
 
     elements::init().expect("GStreamer starts");
-    let mut stream =
-        RtpStream::new(Connection::new(settings.clone(), Arc::new(Deaf)), VideoDescription::default(), true);
+    let mut stream = RtpStream::new(
+        Connection::new(settings.clone(), Arc::new(Deaf), Arc::default()),
+        VideoDescription::default(),
+        true,
+    );
     let mut rest = bytes;
     while let Some((packet, after)) =
         rest.split_first().and_then(|(&length, rest)| rest.split_at_checked(length.into()))

@@ -4,6 +4,7 @@ mod container;
 mod dispatch;
 mod fuzzing;
 mod http;
+mod mp4_length;
 mod rtp;
 mod rtsp;
 mod source_elements;

@@ -9,6 +9,7 @@ use gstreamer::{self as gst, prelude::*};
 
 use super::log::PacketLog;
 use crate::ingest::elements::{self, Inlet, fragment, pad_of};
+use crate::ingest::packet::Loss;
 use crate::ingest::pixels::Mapped;
 use crate::ingest::shown::{Declared, as_shown};
 use crate::ingest::{Profile, SourceSettings};
@@ -24,6 +25,12 @@ pub fn decode_around(
 ) -> Result<()> {
     let mut packets = log.since(window.start);
     packets.retain(|logged| logged.at < window.end);
+    // From a loss up to the next keyframe, pictures would be smeared or grey.
+    let mut is_whole = true;
+    packets.retain(|logged| {
+        is_whole = logged.packet.is_entry() || (is_whole && logged.packet.loss == Loss::None);
+        is_whole
+    });
     let codec = packets.first().and_then(|first| first.packet.codec).context("no video has come")?;
     // Hardware decoders are few, and slow to open.
     let decoder = Profile::choose("software", codec)?.decode[&codec].replace("{threads}", "1");

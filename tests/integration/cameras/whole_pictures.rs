@@ -1,4 +1,4 @@
-//! No picture is analysed unless the decoder had all that it refers to.
+//! Analysis begins and resumes only with a picture for which the decoder had all that it refers to.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -44,16 +44,16 @@ fn skipping_resumes_only_where_the_picture_is_whole() {
 }
 
 #[test]
-fn frames_that_lack_data_are_counted_and_left_out() {
+fn frames_after_a_long_gap_are_counted_and_left_out() {
     let kinds = kinds_of_footage();
     side_by_side(with_each_client(&kinds), |((name, footage), client)| {
         let camera = footage.camera();
         let proxy = proxy_for(client, &camera);
-        let (mut pictures, mut losses) = (0, vec![65, 23]);
-        // The last packet of a picture is lost, twice.
+        let mut pictures = 0;
+        // Twelve pictures in a row are lost, from the last packet of the first on, twice.
         proxy.on_packet(move |packet| {
             pictures += u32::from(packet[1] >> 7);
-            if losses.pop_if(|picture| *picture == pictures).is_some() { Vec::new() } else { vec![packet] }
+            if matches!(pictures, 23..=34 | 63..=74) { Vec::new() } else { vec![packet] }
         });
         let viewer = Viewer::at(10.0, settings(&proxy.url));
         eventually("the end of the losses", || viewer.more_frames(1).last().unwrap().index > 90);
@@ -73,10 +73,14 @@ fn a_node_shows_the_damage_and_says_why_it_is_blind_until_it_sees_again() {
     let proxy = proxy_for(Client::Retina, &camera);
     let node = Node::start(&format!("[cameras.lossy]\nurl = '{}'\nfps = 2\nsize = 160\n", proxy.url));
     eventually("frames", || node.events("lossy", "camera.online").len() == 1);
-    let mut count = 0;
+    let (mut count, mut pictures) = (0, 0);
+    // No keyframe comes whole, and a third of the other pictures are lost.
     proxy.on_packet(move |packet| {
         count += 1;
-        if count % 7 == 0 && packet[12] & 31 == 28 && packet[13] & 31 == 5 { Vec::new() } else { vec![packet] }
+        let is_keyframe = packet[12] & 31 == 28 && packet[13] & 31 == 5;
+        let is_lost = if is_keyframe { count % 7 == 0 } else { pictures % 3 == 0 };
+        pictures += u32::from(packet[1] >> 7);
+        if is_lost { Vec::new() } else { vec![packet] }
     });
     eventually("the outage", || !node.events("lossy", "camera.offline").is_empty());
     let (event, status) = (&node.events("lossy", "camera.offline")[0], &node.status()["cameras"]["lossy"]);

@@ -229,8 +229,17 @@ pub struct Seen {
     pub stride: usize,
     /// MD5 of the luma plane without its padding.
     pub luma: String,
+    /// The mean luma in each cell of a grid of four by four.
+    pub cells: [u8; 16],
     /// In the middle of the top left and bottom right quarters.
     pub colours: [[u8; 3]; 2],
+}
+
+fn mean_of_cell(rows: &[&[u8]], column: usize, row: usize) -> u8 {
+    let quarter = |length: usize, index: usize| length * index / 4..length * (index + 1) / 4;
+    let parts = rows[quarter(rows.len(), row)].iter().map(|row| &row[quarter(row.len(), column)]);
+    let (sum, count) = parts.flatten().fold((0, 0), |(sum, count), luma| (sum + usize::from(*luma), count + 1));
+    (sum / count.max(1)) as u8
 }
 
 fn colour_at(picture: &Picture, x: usize, y: usize) -> [u8; 3] {
@@ -306,6 +315,7 @@ impl Listener for Recording {
             size: picture.size,
             stride: picture.luma.stride,
             luma: glib::compute_checksum_for_data(glib::ChecksumType::Md5, &rows.concat()).unwrap().into(),
+            cells: std::array::from_fn(|cell| mean_of_cell(&rows, cell % 4, cell / 4)),
             colours: [1, 3].map(|quarter| colour_at(&picture, width * quarter / 4, height * quarter / 4)),
         });
     }

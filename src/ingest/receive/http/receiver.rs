@@ -77,7 +77,9 @@ async fn read(url: Url, watchdog: &Watchdog<'_>) -> Result<Option<gst::Element>,
 /// Asks again and again for a URL that gives one picture. A failed request counts only once `timeout` has passed.
 async fn poll(url: Url, mut client: HttpClient<'_>, connection: &Connection) -> Result<(), Failure> {
     let (started, mut time, mut failing_since) = (Instant::now(), Duration::ZERO, None);
-    while let Some(fps) = connection.tell(|listener| listener.fps()) {
+    let Some(mut fps) = connection.tell(|listener| listener.fps()) else { return Ok(()) };
+    while !connection.closed.is_raised() {
+        fps = connection.tell_if_free(|listener| listener.fps()).unwrap_or(fps);
         // Each picture has the time that it was due, so that none shares a sampling interval with its neighbour.
         time = (time + Duration::from_secs_f64(1.0 / fps).max(SHORTEST_POLL)).max(started.elapsed());
         connection.note(|liveness, _| liveness.rest_until(started + time));
