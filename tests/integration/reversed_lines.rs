@@ -58,4 +58,11 @@ fn totals_and_history_follow_a_line_that_is_reversed_while_the_node_is_down_or_r
     node.restart();
     assert_follows(&node, "forward");
     assert!(crossings(&node).iter().all(|it| it["heading"] == if it["direction_name"] == "in" { 90 } else { 270 }));
+
+    // Two turns of 60 degrees are no reversal.
+    for points in ["[[0.9, 0.27], [0.1, 0.73]]", "[[0.9, 0.73], [0.1, 0.27]]"] {
+        node.reload(&format!("{camera}{}", DRAWN.replace("[[0.5, 0], [0.5, 1]]", points)));
+    }
+    node.restart();
+    assert_follows(&node, "forward");
 }

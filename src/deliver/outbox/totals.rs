@@ -47,17 +47,24 @@ impl LineTotals {
                 self.totals.entry(key).or_default().raise_to(total);
             }
         }
+        self.follow_lines();
     }
 
     /// Forgets every other line, so that one that comes back starts at 0.
     pub fn keep_only(&mut self, lines: ConfiguredLines) {
         self.unsaved.extend(self.totals.extract_if(.., |key, _| !lines.contains_key(key)).map(|(key, _)| key));
-        // Totals from format 1 learn their heading here, so that they follow a later turn.
-        for (key, total) in self.totals.iter_mut().filter(|(_, total)| total.heading.is_none()) {
-            total.heading = Some(lines[key]);
-            self.unsaved.insert(key.clone());
-        }
         self.configured = Some(lines);
+        self.follow_lines();
+    }
+
+    /// Takes each turn of a line as its camera does, since two small turns may add up to what looks like a reversal.
+    fn follow_lines(&mut self) {
+        for (key, heading) in self.configured.iter().flatten() {
+            if let Some(total) = self.totals.get_mut(key).filter(|total| total.heading != Some(*heading)) {
+                total.turn_to(*heading);
+                self.unsaved.insert(key.clone());
+            }
+        }
     }
 
     pub fn all(&self) -> &TotalsByLine {
