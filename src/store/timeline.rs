@@ -98,7 +98,10 @@ impl Timeline {
         // If they do not fit there, it is the clock's present time that is wrong.
         let fits = last - first <= time - before.last;
         let is_far = first > time + JUMP || last < before.last - JUMP;
-        (fits && is_far).then_some((later[0].number, time - last))
+        // A long time is not moved on the word of a short one, such as a board's first minutes in 1970.
+        let earlier: i64 = self.0[..=index].iter().map(|stretch| stretch.last - stretch.first).sum();
+        let is_outweighed = last - first <= earlier.max(HOUR);
+        (fits && is_far && is_outweighed).then_some((later[0].number, time - last))
     }
 
     /// The oldest stretch if it holds events older than `keep`, with the time before which they lie.
@@ -191,5 +194,6 @@ mod tests {
         assert_eq!(shift(&[(0, 100)], -9000), None, "it is behind now");
         assert_eq!(shift(&[(0, 100), (150, 250)], 120), None, "it is behind now, in a weekend");
         assert_eq!(shift(&[(0, 100), (150, 250)], 9000), None);
+        assert_eq!(shift(&[(-9000, -9000), (0, 500)], -5000), None, "it was behind at first, and is again");
     }
 }
