@@ -28,7 +28,7 @@ fn llm(url: &str, keys: &str) -> String {
 #[test]
 fn a_no_stays_in_the_history_and_begins_no_cooldown_and_a_yes_is_sent_and_described() {
     let server = ChatServer::start(|question, earlier| match earlier {
-        0 => Reply::Says("No.".into()),
+        0 => Reply::Says("No, that is a post.".into()),
         _ if question.text.contains("yes or no") => Reply::Says("<think>no</think> Yes.".into()),
         _ => Reply::Says("Walking.\n\",\"held_back\":true".into()),
     });
@@ -50,7 +50,7 @@ fn a_no_stays_in_the_history_and_begins_no_cooldown_and_a_yes_is_sent_and_descri
 
     eventually("the history", || node.list("/api/events?type=alert").len() == 2);
     let held_back = first_event(&node, "type=alert");
-    assert!(held_back["held_back"] == true && held_back["verify_answer"] == "No.", "{held_back}");
+    assert!(held_back["held_back"] == true && held_back["verify_answer"] == "No, that is a post.", "{held_back}");
     assert_eq!(decode(&node.download(&held_back["picture"])).width(), 768);
     assert_eq!(node.status()["llm"]["held_back"], 1);
     assert!(node.get("/metrics").unwrap().1.contains("watchpost_llm_questions_total{outcome=\"described\"} 1"));
