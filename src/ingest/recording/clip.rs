@@ -33,10 +33,10 @@ fn format_of(logged: &LoggedPacket) -> impl PartialEq + use<> {
 }
 
 impl Clip {
-    /// It begins with the last keyframe that is at least `before` the `moment`. Players are told to turn it
-    /// clockwise by `rotate` degrees.
+    /// It begins with the last keyframe that is at least `before` the `moment`, or else with the first.
+    /// Players are told to turn it clockwise by `rotate` degrees.
     pub fn start(log: Arc<PacketLog>, moment: Instant, before: Duration, after: Duration, rotate: u16) -> Result<Self> {
-        ensure!(log.has(moment), "recording has not begun; it needs a keyframe, and video in H.264, H.265 or MJPEG");
+        ensure!(log.is_receiving(moment), "no video is being recorded; a clip needs H.264, H.265 or MJPEG");
         let so_far = log.since(moment.checked_sub(before).unwrap_or(moment));
         let end = moment + after;
         let mut clip = Self { log, packets: Vec::new(), bytes: 0, moment, end, has_ended: false, rotate, saved: 0 };

@@ -81,6 +81,11 @@ impl PacketLog {
         start.is_some_and(|start| start <= moment) && self.end().is_some_and(|end| moment < end + SILENCE)
     }
 
+    /// Whether video came at about `moment` or since, even if no keyframe has yet.
+    pub(super) fn is_receiving(&self, moment: Instant) -> bool {
+        self.0.lock().last_arrival.is_some_and(|last| moment < last + SILENCE)
+    }
+
     /// From the last keyframe at or before `start`, or else from the first.
     pub(super) fn since(&self, start: Instant) -> Vec<LoggedPacket> {
         let intervals = &self.0.lock().intervals;

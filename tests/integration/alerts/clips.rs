@@ -123,3 +123,14 @@ fn clips_that_are_open_at_a_stop_or_a_crash_are_kept_and_a_range_reads_only_its_
     assert_eq!(node.request(&request, "Range: bytes=4-7\r\n", "").unwrap(), (206, b"ftyp".to_vec()));
     assert!(bytes_read() - before < 2_000_000);
 }
+
+#[test]
+fn an_alert_before_the_first_recorded_keyframe_gets_its_clip_from_that_one_on() {
+    let folder = tempfile::tempdir().unwrap();
+    // People cross the line after the rule comes, and before the second keyframe.
+    let yard = camera("yard", encode(folder.path(), "long.mp4", "-preset ultrafast -g 100"));
+    let node = Node::start(&yard);
+    eventually("a frame", || node.count("yard", "examined") > 0);
+    node.reload(&format!("{yard}{}", RULE.replace("'2s'", "'9s'")));
+    assert!(probe_clip(&node, "yard")["nb_read_frames"].as_str().unwrap().parse::<u32>().unwrap() > 5);
+}
