@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use parking_lot::RwLock;
+use serde::{Deserialize, Serialize};
 
 use super::encoded::{EncodedPicture, Jpeg};
 use super::record::{Alignment, Hidden, PictureRecord};
@@ -15,7 +16,7 @@ use crate::types::{Name, PrivacySettings, Rect, Size};
 const QUALITY: u8 = 90;
 const MASKS_DO_NOT_FIT: &str = "it is withheld, because the camera's `privacy_masks` cannot be placed on it";
 
-#[derive(PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct CameraPrivacy {
     pub settings: PrivacySettings,
     /// What is taken to be hidden in its stored pictures that have no record.

@@ -208,10 +208,12 @@ impl ArchiverCommons {
     ) -> Result<bool> {
         // Returns whether the clip's packets are no longer needed.
         let store = |history: &mut HistoryWriter, id: &str, mp4: &[u8]| {
+            let Some(camera) = history.camera_of(id)? else { return anyhow::Ok(false) };
             // A larger one would push everything else out.
             let fits = mp4.len() as u64 <= target.settings.max_bytes() / 2;
-            if fits && !history.add_clip(id, mp4)? {
-                return anyhow::Ok(false);
+            let is_allowed = self.delivery.concealer().allow_clip(&camera).is_ok();
+            if fits && is_allowed && !history.add_clip(id, mp4)? {
+                return Ok(false);
             }
             if fits {
                 self.recent.forget(id, EvidenceKind::Clip);
@@ -226,7 +228,7 @@ impl ArchiverCommons {
             let (id, path) = (alert_id.to_string(), unfinished.clip_path(alert_id));
             let in_memory = self.recent.get(&id, EvidenceKind::Clip);
             let is_in_hand = matches!(in_memory, Some(EvidenceState::Recording | EvidenceState::Clip { .. }));
-            if is_in_hand || !history.has_room_for(&path) || !history.has_event(&id)? {
+            if is_in_hand || !history.has_room_for(&path) || history.camera_of(&id)?.is_none() {
                 continue;
             }
             match contained(|| Clip::mp4_from_saved(&std::fs::read(&path)?)) {
@@ -247,7 +249,7 @@ impl ArchiverCommons {
         }
         for alert_id in unfinished.clips() {
             let id = alert_id.to_string();
-            if self.recent.get(&id, EvidenceKind::Clip).is_none() && !history.has_event(&id)? {
+            if self.recent.get(&id, EvidenceKind::Clip).is_none() && history.camera_of(&id)?.is_none() {
                 let _ = std::fs::remove_file(unfinished.clip_path(alert_id));
             }
         }

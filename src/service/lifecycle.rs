@@ -117,9 +117,8 @@ fn change_output(
     crate::private_files::restrict_state(&settings.state_dir);
     output.state.commit(state_file);
     // Before the sinks start, since their backlog may hold pictures from before the masks.
-    let privacy =
-        config.cameras.iter().map(|(name, camera)| (name.clone(), output.state.privacy(name, camera.privacy())));
-    for camera in output.delivery.concealer().configure(privacy) {
+    let changed = output.delivery.concealer().configure(output.state.update_privacy(config).into_iter());
+    for camera in changed.into_iter().filter(|camera| config.cameras.contains_key(camera)) {
         output.snapshots.retain_again(&camera);
         output.privacy_changes.fetch_add(1, Ordering::Relaxed);
     }

@@ -1,6 +1,6 @@
 //! The cameras' switches and totals in memory, kept in step with `state.json`.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use parking_lot::{Mutex, MutexGuard};
@@ -10,7 +10,7 @@ use crate::config::Config;
 use crate::deliver::{CameraTopic, CameraTopics, Delivery, on_or_off};
 use crate::draw::{CameraPrivacy, Hidden};
 use crate::telemetry::Repeats;
-use crate::types::{Counts, Name, PrivacySettings};
+use crate::types::{Counts, Name};
 
 pub(super) struct NodeState {
     delivery: Arc<Delivery>,
@@ -88,10 +88,16 @@ impl NodeState {
         self.memory().saved.cameras.entry(camera.into()).or_default().switched_off = !on;
     }
 
-    pub fn privacy(&self, camera: &Name, settings: PrivacySettings) -> CameraPrivacy {
-        let mut memory = self.memory();
-        let first = &mut memory.saved.cameras.entry(camera.clone()).or_default().hidden_at_first;
-        CameraPrivacy { hidden_at_first: first.get_or_insert_with(|| Hidden::under(&settings)).clone(), settings }
+    /// Takes in the config's privacy settings. Returns them with those of the private cameras that it no longer has.
+    pub fn update_privacy(&self, config: &Config) -> BTreeMap<Name, CameraPrivacy> {
+        let known = &mut self.memory().saved.privacy;
+        known.retain(|name, privacy| config.cameras.contains_key(name) || privacy.settings.hides_anything());
+        for (name, camera) in &config.cameras {
+            let settings = camera.privacy();
+            let hidden_at_first = known.remove(name).map_or_else(|| Hidden::under(&settings), |it| it.hidden_at_first);
+            known.insert(name.clone(), CameraPrivacy { settings, hidden_at_first });
+        }
+        known.clone()
     }
 
     /// After a crash the outbox has the higher totals, and after the loss of the outbox `state.json` has.

@@ -8,7 +8,7 @@ use anyhow::{Context, ensure};
 use serde::{Deserialize, Serialize};
 
 use crate::deliver::Platforms;
-use crate::draw::Hidden;
+use crate::draw::CameraPrivacy;
 use crate::private_files::create_folder;
 use crate::types::{Name, RunningTotal};
 
@@ -20,6 +20,9 @@ pub(super) struct SavedState {
     pub cameras: BTreeMap<Name, SavedCamera>,
     /// What Home Assistant was told, by device id.
     pub devices: BTreeMap<String, Platforms>,
+    /// By camera. One that leaves the config keeps its masks here, for the pictures that are stored under its name.
+    #[serde(default)]
+    pub privacy: BTreeMap<Name, CameraPrivacy>,
     /// The node has stopped, and the broker knows that its cameras are offline.
     #[serde(default)]
     pub signed_off: bool,
@@ -29,9 +32,6 @@ pub(super) struct SavedState {
 pub(super) struct SavedCamera {
     pub switched_off: bool,
     pub lines: BTreeMap<Name, RunningTotal>,
-    /// What its config hid when this was first saved. Pictures stored before then do not say what they hide.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub hidden_at_first: Option<Hidden>,
 }
 
 impl SavedState {
@@ -39,10 +39,12 @@ impl SavedState {
     pub fn merge(&mut self, found: &Self) {
         for (name, camera) in &found.cameras {
             let known = self.cameras.entry(name.clone()).or_insert_with(|| camera.clone());
-            known.hidden_at_first = camera.hidden_at_first.clone().or(known.hidden_at_first.take());
             for (line, total) in &camera.lines {
                 known.lines.entry(line.clone()).or_default().raise_to(*total);
             }
+        }
+        for (name, privacy) in &found.privacy {
+            self.privacy.entry(name.clone()).or_insert_with(|| privacy.clone());
         }
         for (id, platforms) in &found.devices {
             self.devices.entry(id.clone()).or_insert_with(|| platforms.clone());
@@ -155,7 +157,7 @@ mod tests {
         let since = Some(crate::types::Utc::from_unix_millis(1_800_000_000_000));
         let lines = [("kerb".into(), RunningTotal { crossings, since, ..RunningTotal::default() })].into();
         let saved = SavedState {
-            cameras: [("gate".into(), SavedCamera { switched_off: true, lines, hidden_at_first: None })].into(),
+            cameras: [("gate".into(), SavedCamera { switched_off: true, lines })].into(),
             ..SavedState::default()
         };
         StateFile::open(folder.path()).unwrap().write(saved.clone()).unwrap();

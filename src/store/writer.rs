@@ -6,7 +6,7 @@ use std::time::SystemTime;
 
 use anyhow::Result;
 use jiff::tz::TimeZone;
-use rusqlite::Connection;
+use rusqlite::{Connection, OptionalExtension};
 
 use super::crossings::{LineDirection, count_crossing, follow_lines};
 use super::database::{database_path, end_of_track, files_path, free_key, key_of, open_for_writing};
@@ -118,8 +118,10 @@ impl HistoryWriter {
         room.is_ok()
     }
 
-    pub fn has_event(&self, id: &str) -> Result<bool> {
-        Ok(key_of(&self.db, id)?.is_some())
+    /// `None` if the event has not been added.
+    pub fn camera_of(&self, id: &str) -> Result<Option<String>> {
+        let mut select = self.db.prepare_cached("SELECT camera FROM events JOIN kinds USING (kind) WHERE id = ?")?;
+        Ok(select.query_row([id], |row| row.get(0)).optional()?)
     }
 
     /// Returns false if its event has not been added, or the disk has no room.

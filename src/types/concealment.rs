@@ -1,9 +1,11 @@
 //! The parts of a frame that no picture may show.
 
+use serde::{Deserialize, Serialize};
+
 use super::{BBox, Name, Polygon, Size};
 
 /// What a camera's config says about hiding things.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct PrivacySettings {
     pub masks: Vec<Polygon>,
     pub blur: Vec<String>,

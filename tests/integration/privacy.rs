@@ -136,6 +136,10 @@ fn nothing_that_leaves_a_busy_node_shows_what_masks_added_at_a_random_moment_hid
     let newcomer = broker.subscribe("watchpost/+/snapshot");
     eventually("retained pictures", || newcomer.messages().iter().filter(|it| is_jpeg(&it.payload)).count() >= 2);
     newcomer.messages().iter().filter(|it| is_jpeg(&it.payload)).for_each(|it| assert_hidden(&it.topic, &it.payload));
+
+    node.rewrite(&masked.replace("cameras.front", "cameras.renamed"));
+    node.restart();
+    check_http(&node);
 }
 
 #[test]
