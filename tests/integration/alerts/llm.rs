@@ -56,7 +56,7 @@ fn a_no_stays_in_the_history_and_begins_no_cooldown_and_a_yes_is_sent_and_descri
     assert!(node.get("/metrics").unwrap().1.contains("watchpost_llm_questions_total{outcome=\"described\"} 1"));
 
     let mut browser = Browser::open(&address(&node, "events?alert=prowler"));
-    browser.wait_for(".event[data-type=alert]", "Held back: No.");
+    browser.wait_for(".event[data-type=alert]", "Held back: No, that is a post.");
     browser.wait_for(".event[data-type=alert]", "Verified");
     browser.wait_for(".event[data-type='alert.described']", "Walking. \",\"held_back\":true");
     browser.check_page("review-verified");
