@@ -4,10 +4,10 @@ use image::RgbImage;
 use serde_json::{Value, json};
 
 use super::{ANYONE, camera, decode, first_event};
-use crate::end_to_end::{FIRST_PEOPLE, bbox};
+use crate::end_to_end::{FIRST_PEOPLE, bbox, objects};
 use crate::events::{first_seconds, still_scene};
-use crate::support::eventually;
-use crate::support::process::{Node, analyze};
+use crate::support::process::{Node, analyze, ffmpeg, finish, model};
+use crate::support::{asset, eventually};
 use watchpost::types::BBox;
 
 pub const BUILDING: &str = "privacy_masks = [[[0.4, 0], [0.8, 0], [0.8, 0.2], [0.4, 0.2]]]\n";
@@ -110,4 +110,17 @@ fn pictures_of_tracks_outlast_a_crash_and_a_long_stay() {
         eventually("its end", || end().is_some());
         assert_eq!(node.download(&link(start)), node.download(&end().unwrap()["picture"]));
     }
+}
+
+#[test]
+fn a_van_that_the_detector_calls_a_truck_is_blurred_as_a_car() {
+    let folder = tempfile::tempdir().unwrap();
+    let [still, config, annotated] = ["still.png", "watchpost.toml", "out.png"].map(|name| folder.path().join(name));
+    ffmpeg(&asset("vtest.mp4"), "-ss 2 -frames:v 1", &still);
+    std::fs::write(&config, "[cameras.yard]\nurl = 'still.png'\nblur = ['car']\n").unwrap();
+    let [still, config, annotated] = [&still, &config, &annotated].map(|path| path.to_str().unwrap());
+    let found = finish(&["analyze", still, "-c", config, "--model", &model(), "--annotate", annotated]).messages();
+    let van = bbox(objects(&found[0]).iter().find(|object| object["label"] == "truck").unwrap());
+    let [plain, shown] = [still, annotated].map(|path| image::open(path).unwrap().into_rgb8());
+    assert!(difference(&plain, &shown, van.padded(-6.0, -6.0)) > 15.0);
 }
